@@ -1,0 +1,1 @@
+"""Checks, splits and prepares what users pass in. Knows nothing of torch."""

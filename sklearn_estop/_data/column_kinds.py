@@ -1,0 +1,63 @@
+"""Decides what a column holds, and refuses to guess where a guess could be wrong."""
+
+import re
+import warnings
+from enum import StrEnum
+
+import numpy as np
+
+from .table import Table, parse_date, parse_number
+
+_FEW_LEVELS = 12
+_FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£¥]? ?[-+]?\d[\d.,' \u00a0\u202f]* ?[%$€£¥)]?")
+_FORMATTED_DATE = re.compile(r"\d{1,4}[/.-]\d{1,2}[/.-]\d{2,4}([ T].*)?")
+
+
+class Kind(StrEnum):
+    NUMBER = "number"
+    DATE = "date"
+    CATEGORY = "category"
+    IDENTIFIER = "identifier"
+
+
+def kind_of(table: Table, position: int) -> Kind:
+    column = table.columns[position]
+    if column.levels is None:
+        return Kind.DATE if column.is_date else Kind.NUMBER
+    levels = table.used_levels(position)
+    if not column.is_declared_category:
+        if all(parse_number(level) is not None for level in levels):
+            return Kind.NUMBER
+        if all(parse_date(level) is not None for level in levels):
+            return Kind.DATE
+        if len(levels) > _FEW_LEVELS:
+            _refuse_misread_text(column.name, levels)
+    if len(levels) > max(50, 0.95 * np.count_nonzero(~np.isnan(table.values[:, position]))):
+        warnings.warn(
+            f"Column {column.name!r} has a different text in nearly every row, like an ID or free "
+            "text, so it is left out. Drop it, or encode it with your own `preprocessor`.",
+            UserWarning,
+            stacklevel=2,
+        )
+        return Kind.IDENTIFIER
+    return Kind.CATEGORY
+
+
+def _refuse_misread_text(name: object, levels: list[str]) -> None:
+    """As a category, a column of badly spelt numbers or dates would lose its order in silence."""
+    for what, pattern, parse, fix in (
+        ("dates", _FORMATTED_DATE, parse_date, "parse it as dates, saying whether days come first"),
+        (
+            "numbers",
+            _FORMATTED_NUMBER,
+            parse_number,
+            "correct them, or read the file with the right decimal and thousands marks",
+        ),
+    ):
+        alike = sum(bool(pattern.fullmatch(text)) or parse(text) is not None for text in levels)
+        if alike >= 0.9 * len(levels):
+            odd = [text for text in levels if parse(text) is None][:3]
+            raise ValueError(
+                f"Column {name!r} looks like {what}, but holds text such as {odd} that cannot be "
+                f"read as such: {fix}. If these are labels, give the column a categorical type."
+            )

@@ -1,0 +1,202 @@
+"""The one place where X comes in."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils import _safe_indexing
+
+from .table import Table, read_array, read_frame
+
+_CHUNK_CELLS = 2**18
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def is_frame(X: Any) -> bool:
+    return nw.dependencies.is_into_dataframe(X)
+
+
+def is_named_inputs(X: Any) -> bool:
+    return isinstance(X, Mapping) and not sparse.issparse(X)  # the DOK format is a dict
+
+
+def indexable(X: Any) -> Any:
+    """Return X as it is, or in the nearest form whose rows can be taken. Copies no array."""
+    if isinstance(X, np.ma.MaskedArray):
+        return X.astype(float).filled(np.nan)
+    if isinstance(X, np.ndarray):
+        return np.asarray(X)
+    if sparse.issparse(X):
+        return X.tocsr()
+    if is_named_inputs(X):
+        return {key: indexable(part) for key, part in X.items()}
+    if hasattr(X, "detach"):  # a tensor; NumPy has no bfloat16
+        X = X.detach().cpu()
+        if "sparse" in str(X.layout):
+            entries = X.to_sparse_coo().coalesce()
+            return sparse.csr_array((entries.values().numpy(), entries.indices().numpy()), X.shape)
+        return (X.float() if X.is_floating_point() and X.element_size() < 4 else X).numpy()
+    if isinstance(X, list) or is_frame(X) or nw.dependencies.is_into_series(X):
+        return X
+    return list(X) if isinstance(X, tuple) else np.asarray(X)
+
+
+def count_rows(X: Any, name: str = "X") -> int:
+    if is_named_inputs(X):
+        counts = {key: count_rows(part, f"{name}[{key!r}]") for key, part in X.items()}
+        if len(set(counts.values())) != 1:
+            raise ValueError(
+                f"The entries of {name} must have equal numbers of rows; got {counts}."
+            )
+        return next(iter(counts.values()))
+    if getattr(X, "shape", None) == ():
+        raise TypeError(
+            f"{name} must be an array, a frame, a sparse matrix or a dict of arrays; got "
+            f"{type(X.item()).__name__}. Pass the data itself, not a Dataset, loader or lazy frame."
+        )
+    return len(X) if isinstance(X, list) else int(X.shape[0])
+
+
+def take(X: Any, rows: np.ndarray | slice) -> Any:
+    if is_named_inputs(X):
+        return {key: take(part, rows) for key, part in X.items()}
+    if isinstance(X, np.ndarray | Table) or sparse.issparse(X):
+        return X[rows]
+    return _safe_indexing(X, rows)  # documented by scikit-learn, despite its name
+
+
+def concatenate(first: Any, second: Any) -> Any:
+    if is_named_inputs(first):
+        return {key: concatenate(part, second[key]) for key, part in first.items()}
+    if sparse.issparse(first) or sparse.issparse(second):
+        return sparse.vstack([sparse.csr_array(first), sparse.csr_array(second)], format="csr")
+    if is_frame(first):
+        return nw.concat([nw.from_native(first), nw.from_native(second)]).to_native()
+    return [*first, *second] if isinstance(first, list) else np.concatenate([first, second])
+
+
+def read_table(X: Any, name: str = "X") -> Any:
+    """Read X for table preparation: a `Table`, or a sparse matrix. NaN is allowed."""
+    if is_named_inputs(X):
+        raise ValueError(
+            f"{name} is a dict, which the built-in module cannot take. Pass a frame, or your own "
+            "module with one argument of `forward` for each key."
+        )
+    if isinstance(X, Table):
+        return X
+    if sparse.issparse(X):
+        return read_numbers(X, name)
+    table = read_frame(X) if is_frame(X) else read_array(_flattened(_as_array(X, name)))
+    _check_size(table, name)
+    _check_finite(table.values, name, table, allow_nan=True)
+    return table
+
+
+def read_numbers(X: Any, name: str = "X", flat: bool = False) -> Any:
+    """Read X for a module: finite numbers, in an array, a sparse matrix or a dict of arrays."""
+    if is_named_inputs(X):
+        return {key: read_numbers(part, f"{name}[{key!r}]", True) for key, part in X.items()}
+    table = None
+    if is_frame(X):
+        table = read_frame(X)
+        X = table.values if table.is_numeric else table.numbers(range(table.shape[1]))
+    elif not sparse.issparse(X):
+        X = _as_array(X, name, flat)
+        if X.dtype.kind not in "fiub":
+            cells = read_array(_flattened(X))
+            X = cells.numbers(range(cells.shape[1])).reshape(X.shape)
+    _check_size(X, name)
+    _check_finite(X, name, table, allow_nan=False)
+    return X
+
+
+def _as_array(X: Any, name: str, flat: bool = False) -> np.ndarray:
+    array = np.asarray(X)
+    if array.dtype.kind == "U" and isinstance(X, list):
+        array = np.array(X, dtype=object)
+    if array.ndim < 2 and not (flat and array.ndim):
+        raise ValueError(
+            f"Expected a 2D array for {name}, got shape {array.shape}. Reshape your data with "
+            "X.reshape(-1, 1) if it has one feature, or X.reshape(1, -1) if it is one row."
+        )
+    return array
+
+
+def _flattened(array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind == "c":
+        raise ValueError("Complex data not supported. Pass the real and imaginary parts apart.")
+    return array.reshape(len(array), int(np.prod(array.shape[1:])))
+
+
+def _check_size(X: Any, name: str) -> None:
+    if 0 in X.shape:
+        missing = "feature(s)" if X.shape[0] else "sample(s)"
+        raise ValueError(
+            f"{name} has 0 {missing} (shape={X.shape}) while a minimum of 1 is required."
+        )
+
+
+def chunks(X: Any) -> Iterator[slice]:
+    """Cut rows into spans small enough that temporary copies of one do not matter."""
+    size = max(1, _CHUNK_CELLS // max(1, math.prod(X.shape[1:])))
+    return (slice(start, start + size) for start in range(0, X.shape[0], size))
+
+
+def _check_finite(X: Any, name: str, table: Table | None, allow_nan: bool) -> None:
+    values = X.data if sparse.issparse(X) else X
+    if values.dtype.kind == "c":
+        _flattened(values)
+    if values.dtype.kind != "f":
+        return
+    for span in chunks(values):
+        chunk = values[span]
+        # Prepared tables are rescaled first; anything else must survive a cast to float32.
+        if allow_nan:
+            bad = np.isinf(chunk)
+        elif chunk.itemsize > 4:
+            bad = ~(np.abs(chunk) <= _LARGEST)
+        else:
+            bad = ~np.isfinite(chunk)
+        if not bad.any():
+            continue
+        first = np.argwhere(bad)[0]
+        value, row, column = chunk[tuple(first)], span.start + first[0], first[1:2].sum()
+        if sparse.issparse(X):
+            row, column = np.searchsorted(X.indptr, row, side="right") - 1, X.indices[row]
+        where = f"column {table.columns[column].name if table else int(column)!r}, row {row}"
+        if np.isnan(value):
+            raise ValueError(
+                f"{name} contains NaN ({where}), which the module cannot take. Drop the row or "
+                "column, or fill it, for example with preprocessor=SimpleImputer()."
+            )
+        raise ValueError(
+            f"{name} contains infinity or a value too large for float32 ({value} in {where}). "
+            "Replace it, or drop the row."
+        )
+
+
+@dataclass(frozen=True)
+class View:
+    """Some rows of a large array, read and transformed only when they are asked for."""
+
+    source: Any
+    rows: np.ndarray | None
+    shape: tuple[int, ...]
+    transform: Callable[[Any], Any] | None = None
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Any:
+        part = self.source[rows if self.rows is None else self.rows[rows]]
+        return part if self.transform is None else self.transform(part)
+
+
+def view(X: Any, rows: np.ndarray | None, transform: Callable[[Any], Any] | None = None) -> Any:
+    if is_named_inputs(X):
+        return {key: view(part, rows) for key, part in X.items()}
+    if rows is None and transform is None:
+        return X
+    row_shape = X.shape[1:] if transform is None else transform(X[:1]).shape[1:]
+    return View(X, rows, (X.shape[0] if rows is None else len(rows), *row_shape), transform)

@@ -1,0 +1,79 @@
+"""Turns a table as it comes into the inputs of the built-in module."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.preprocessing import MaxAbsScaler
+
+from .column_kinds import Kind, kind_of
+from .encoders import CategoryEncoder, NumberEncoder, calendar_features
+from .features import indexable, read_numbers, read_table
+from .table import Table, read_array
+
+
+class TablePreparation(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
+    """The built-in module's preprocessor. Pass it as `preprocessor` to use it with your own.
+
+    Takes numbers, booleans, categories, text categories and dates, with missing values, and
+    returns float32 columns of moderate size. A sparse matrix is only rescaled.
+
+    Parameters
+    ----------
+    drop_constant : bool, default=True
+        Leave out columns that never vary. Turn it off when fitting on a part of the rows.
+    """
+
+    def __init__(self, drop_constant: bool = True) -> None:
+        self.drop_constant = drop_constant
+
+    def fit(self, X: Any, y: Any = None) -> "TablePreparation":
+        """Learn the columns' kinds, scales and levels."""
+        self.fit_transform(X, y)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Fit, and transform with each row's own target kept out of its encoding."""
+        table = _read(X)
+        self.n_features_in_ = table.shape[1]
+        self.sparse_scaler_ = None
+        if sparse.issparse(table):
+            self.sparse_scaler_ = MaxAbsScaler().fit(table.astype(np.float64))
+            return self.transform(table)
+        kinds = [kind_of(table, position) for position in range(table.shape[1])]
+        self.positions_ = {kind: [at for at, k in enumerate(kinds) if k is kind] for kind in Kind}
+        self.numbers_ = NumberEncoder(self._numbers(table), self.drop_constant)
+        self.categories_ = CategoryEncoder(self.positions_[Kind.CATEGORY])
+        return self._joined(table, self.categories_.fit_transform(table, y))
+
+    def transform(self, X: Any) -> Any:
+        """Return the prepared columns."""
+        table = _read(X)
+        if table.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {table.shape[1]} columns, but {self.n_features_in_} were fitted."
+            )
+        if self.sparse_scaler_ is not None:
+            if not sparse.issparse(table):
+                table = sparse.csr_array(read_numbers(table.numbers(range(table.shape[1]))))
+            return self.sparse_scaler_.transform(table.astype(np.float64))
+        if sparse.issparse(table):
+            table = read_array(table.toarray())
+        return self._joined(table, self.categories_.transform(table))
+
+    def _numbers(self, table: Table) -> np.ndarray:
+        numbers = table.numbers(self.positions_[Kind.NUMBER])
+        if dates := self.positions_[Kind.DATE]:
+            return np.hstack([numbers, calendar_features(table.numbers(dates, dates=True))])
+        return numbers
+
+    def _joined(self, table: Table, categories: list[np.ndarray]) -> np.ndarray:
+        parts = [*self.numbers_.transform(self._numbers(table)), *categories]
+        if not any(part.shape[1] for part in parts):  # nothing varies: the module learns a constant
+            return np.zeros((table.shape[0], 1), dtype=np.float32)
+        return np.concatenate(parts, axis=1, dtype=np.float32)
+
+
+def _read(X: Any) -> Any:
+    return X if isinstance(X, Table) else read_table(indexable(X))

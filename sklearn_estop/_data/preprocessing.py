@@ -1,0 +1,54 @@
+"""Fits a preprocessor on the training rows alone, and applies it without copying large data."""
+
+from typing import Any
+
+import numpy as np
+
+from .features import count_rows, indexable, read_numbers, read_table, take, view
+from .preparation import TablePreparation
+from .sample import Sample
+from .table import Table
+
+_ROWS_TO_FIT_ON = 20_000
+
+
+def read_for(preprocessor: Any, X: Any, name: str = "X") -> Any:
+    """Check X, and return it in the form that the preprocessor, or else the module, takes."""
+    if preprocessor is None:
+        return read_numbers(X, name)
+    return read_table(X, name) if isinstance(preprocessor, TablePreparation) else X
+
+
+def fit_transform(preprocessor: Any, train: Sample, y: np.ndarray, rng: np.random.Generator) -> Any:
+    """Fit the preprocessor, and return the module's inputs for the training rows."""
+    X, n_rows = train.features, len(train.y)
+    if preprocessor is None:
+        return view(X, train.rows)
+    if not isinstance(preprocessor, TablePreparation):
+        return _checked(preprocessor.fit_transform(train.own_X, y), n_rows)
+    rows = np.arange(n_rows) if train.rows is None else train.rows
+    if isinstance(X, Table) and X.is_numeric and n_rows > _ROWS_TO_FIT_ON:
+        some = np.sort(rng.choice(n_rows, _ROWS_TO_FIT_ON, replace=False))
+        preprocessor.set_params(drop_constant=False).fit(X[rows[some]], train.y[some])
+        return transform(preprocessor, X, train.rows)
+    return preprocessor.fit_transform(X[rows], train.y)
+
+
+def transform(preprocessor: Any, X: Any, rows: np.ndarray | None = None) -> Any:
+    """Return the module's inputs for these rows of an X that `read_for` returned."""
+    if preprocessor is None:
+        return view(X, rows)
+    if isinstance(preprocessor, TablePreparation):
+        if (X.shape[0] if rows is None else len(rows)) > _ROWS_TO_FIT_ON:
+            return view(X, rows, preprocessor.transform)
+        return preprocessor.transform(X if rows is None else X[rows])
+    X = X if rows is None else take(X, rows)
+    return _checked(preprocessor.transform(X), count_rows(X))
+
+
+def _checked(transformed: Any, n_rows: int) -> Any:
+    name = "The preprocessor's output"
+    numbers = read_numbers(indexable(transformed), name)
+    if (returned := count_rows(numbers, name)) != n_rows:
+        raise ValueError(f"{name} has {returned} rows for {n_rows}; it must keep every row.")
+    return numbers

@@ -1,0 +1,157 @@
+"""X, y and weights that have been read, and the two sides made of them."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+
+from . import split
+from .features import concatenate, is_frame, is_named_inputs, take
+from .table import Table, read_array, read_frame
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some `rows` (all if None) of the user's X.
+
+    `X` is as given and `features` is X as read; both are whole. `y` and `weight` cover `rows` only.
+    """
+
+    X: Any
+    features: Any
+    y: np.ndarray
+    weight: np.ndarray | None
+    rows: np.ndarray | None = None
+
+    def subset(self, chosen: np.ndarray) -> "Sample":
+        """Keep the rows at these positions, or under this mask."""
+        if chosen.dtype == bool:
+            chosen = np.flatnonzero(chosen).astype(np.int32)
+        return replace(
+            self,
+            y=self.y[chosen],
+            weight=None if self.weight is None else self.weight[chosen],
+            rows=chosen if self.rows is None else self.rows[chosen],
+        )
+
+    def weighted_by(self, factor: np.ndarray) -> "Sample":
+        return replace(self, weight=factor if self.weight is None else self.weight * factor)
+
+    def without_weightless_rows(self, name: str = "sample_weight") -> "Sample":
+        if self.weight is None or self.weight.all():
+            return self
+        if not self.weight.any():
+            raise ValueError(f"{name} must give some row a non-zero weight, but all are zero.")
+        return self.subset(self.weight > 0)
+
+    @cached_property
+    def own_X(self) -> Any:
+        """A copy of these rows of X, in the form that the user gave."""
+        return take(self.X, np.arange(len(self.y)) if self.rows is None else self.rows)
+
+
+def joined(first: Sample, second: Sample) -> tuple[Any, np.ndarray, np.ndarray | None]:
+    """Return the X, y and weights of both samples."""
+    weight = None
+    if first.weight is not None or second.weight is not None:
+        weights = [np.ones(len(s.y)) if s.weight is None else s.weight for s in (first, second)]
+        weight = np.concatenate(weights)
+    return concatenate(first.own_X, second.own_X), np.concatenate([first.y, second.y]), weight
+
+
+def divide(
+    sample: Sample,
+    how: Any,
+    fraction: float,
+    groups: np.ndarray | None,
+    stratify: bool,
+    generator: np.random.Generator,
+) -> tuple[Sample, Sample | None]:
+    """Split a sample into training and validation rows. `groups` describes the whole X."""
+    if not isinstance(how, str):
+        X = np.empty((len(sample.y), 0)) if is_named_inputs(sample.X) else sample.X
+        train, valid = map(sample.subset, split.splitter_split(how, X, sample.y, groups))
+        return train.without_weightless_rows(), valid.without_weightless_rows()
+    sample = sample.without_weightless_rows()
+    if groups is not None and sample.rows is not None:
+        groups = groups[sample.rows]
+    if how == "tail":
+        held = split.tail_split(len(sample.y), groups, fraction)
+    else:
+        classes = _strata(sample.y) if stratify else None
+        X = _comparable(sample.features)
+        held = split.random_split(
+            X, sample.rows, len(sample.y), classes, groups, fraction, generator
+        )
+    if held.any():
+        return sample.subset(~held), sample.subset(held)
+    if groups is not None and len(set(groups)) == 1:
+        raise ValueError(
+            "groups has only one group, so none can be held out. Leave groups out, or pass X_val."
+        )
+    warnings.warn(
+        f"Too few distinct rows or groups to hold any out (n_samples={len(sample.y)}): training on "
+        "all of them, without validation. Pass X_val, or validation_fraction=None.",
+        UserWarning,
+        stacklevel=4,
+    )
+    return sample, None
+
+
+def divide_as_before(
+    sample: Sample,
+    held_before: np.ndarray,
+    n_rows_before: int,
+    how: Any,
+    groups: np.ndarray | None,
+    divide_afresh: Callable[[Sample], tuple[Sample, Sample | None]],
+) -> tuple[Sample, Sample | None]:
+    """Split for a warm start, so that no row that was trained on is now held out."""
+    n_rows = len(sample.y)
+    if (
+        not isinstance(how, str)
+        or n_rows < n_rows_before
+        or (how == "tail" and n_rows > n_rows_before)
+    ):
+        return divide_afresh(sample)  # seeded as before, so the same rows give the same split
+    held = np.zeros(n_rows, dtype=bool)
+    held[held_before] = True
+    if groups is not None:
+        held = np.isin(groups, groups[held])
+    return sample.subset(~held).without_weightless_rows(), sample.subset(
+        held
+    ).without_weightless_rows()
+
+
+def _strata(y: np.ndarray) -> np.ndarray:
+    """Return the classes, or for multilabel y each row's rarest label."""
+    if y.ndim == 1:
+        return y
+    rarest_first = np.argsort(y.sum(axis=0), kind="stable")
+    return np.where(y.any(axis=1), y[:, rarest_first].argmax(axis=1) + 1, 0)
+
+
+def _comparable(X: Any) -> Any:
+    """Return numbers that are equal where rows of X are, whatever a preprocessor would take."""
+    if is_named_inputs(X):
+        return {key: _comparable(part) for key, part in X.items()}
+    if (
+        isinstance(X, Table)
+        or sparse.issparse(X)
+        or (isinstance(X, np.ndarray) and X.dtype.kind in "fiub")
+    ):
+        return X
+    try:
+        return (
+            read_frame(X)
+            if is_frame(X)
+            else read_array(np.array(X, dtype=object).reshape(len(X), -1))
+        )
+    except (TypeError, ValueError):  # cells that are themselves lists or dicts
+        rows = nw.from_native(X).rows() if is_frame(X) else X
+        return read_array(np.array([[repr(row)] for row in rows], dtype=object))

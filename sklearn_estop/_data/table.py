@@ -1,0 +1,192 @@
+"""Reads frames and arrays of mixed values into one form, whichever library they came from."""
+
+import datetime
+import math
+import re
+import unicodedata
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+_BLANK = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"}
+# Among numbers these stand for a missing value. Among words they may be a level.
+_BLANK_AMONG_NUMBERS = {"none", "?", "-", "--", "."}
+_TRUTH = {"true": 1.0, "false": 0.0}
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_SECONDS_A_DAY = 86_400
+
+
+@dataclass(frozen=True)
+class Column:
+    """With `levels`, the column's values are positions in it. Dates are days since 1970."""
+
+    name: Hashable
+    levels: Sequence[str] | None = None
+    is_date: bool = False
+    is_declared_category: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """A matrix with NaN for missing values, and what its columns mean."""
+
+    values: np.ndarray
+    columns: Sequence[Column]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @property
+    def is_numeric(self) -> bool:
+        return not any(column.levels is not None or column.is_date for column in self.columns)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Table":
+        return replace(self, values=self.values[rows])
+
+    def used_levels(self, position: int) -> list[str]:
+        """Return the levels that occur in these rows."""
+        codes, levels = self.values[:, position], self.columns[position].levels or []
+        return [levels[code] for code in np.unique(codes[~np.isnan(codes)]).astype(int)]
+
+    def translate(self, position: int, meaning: Any) -> np.ndarray:
+        """Map a column's levels to floats. A column of numbers is read as their text."""
+        codes, levels = self.values[:, position], self.columns[position].levels
+        present = ~np.isnan(codes)
+        used, inverse = np.unique(codes[present], return_inverse=True)
+        texts = map(as_text, used.tolist()) if levels is None else (levels[int(c)] for c in used)
+        translated = np.full(len(codes), np.nan)
+        translated[present] = np.array([meaning(text) for text in texts], dtype=float)[inverse]
+        return translated
+
+    def numbers(self, positions: Sequence[int], dates: bool = False) -> np.ndarray:
+        """Return these columns as float64, reading any text in them as numbers or dates."""
+        numbers = self.values[:, positions].astype(np.float64, copy=False)
+        for at, position in enumerate(positions):
+            column = self.columns[position]
+            if column.levels is not None:
+                numbers[:, at] = self.translate(position, _strictly(column, dates))
+            elif column.is_date != dates and not np.isnan(numbers[:, at]).all():
+                found, needed = ("numbers", "dates") if dates else ("dates", "numbers")
+                raise ValueError(_wrong_type(column, found, needed))
+        return numbers
+
+
+def _strictly(column: Column, dates: bool) -> Any:
+    def parse(text: str) -> float:
+        value = parse_date(text) if dates else parse_number(text)
+        if value is None:
+            found = f"the text {text!r}"
+            raise ValueError(_wrong_type(column, found, "dates" if dates else "numbers"))
+        if math.isinf(value):
+            raise ValueError(f"Column {column.name!r} holds infinity. Replace it with a number.")
+        return value
+
+    return parse
+
+
+def _wrong_type(column: Column, found: str, needed: str) -> str:
+    return (
+        f"Column {column.name!r} holds {found}, where {needed} are needed. Correct or drop the "
+        "column, or encode it with `preprocessor` (the built-in module's own is "
+        "sklearn_estop.TablePreparation())."
+    )
+
+
+def parse_number(text: str) -> float | None:
+    lowered = text.lower()
+    if lowered in _BLANK_AMONG_NUMBERS:
+        return math.nan
+    try:
+        return None if "_" in text else float(_TRUTH.get(lowered, text))
+    except ValueError:
+        return None
+
+
+def parse_date(text: str) -> float | None:
+    if text.lower() in _BLANK_AMONG_NUMBERS:
+        return math.nan
+    try:
+        moment = datetime.datetime.fromisoformat(text) if _ISO_DATE.match(text) else None
+    except ValueError:
+        return None
+    if moment is None:
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp() / _SECONDS_A_DAY
+
+
+def as_text(value: Any) -> str | None:
+    """Spell a cell so that 1, 1.0 and " 1" agree. None stands for a missing one."""
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    if isinstance(value, bool | np.bool_):
+        return str(int(value))
+    if isinstance(value, Real | Decimal) and math.isfinite(value):
+        return str(int(value)) if value == int(value) else repr(float(value))  # type: ignore[call-overload]
+    text = "" if value is None else unicodedata.normalize("NFC", str(value)).strip()
+    return None if text.lower() in _BLANK else text
+
+
+def read_frame(native: Any) -> Table:
+    frame = nw.from_native(native, eager_only=True)
+    schema = frame.schema
+    if all(dtype.is_numeric() and dtype != nw.Decimal for dtype in schema.values()):
+        values = np.asarray(native) if frame.implementation.is_pandas() else frame.to_numpy()
+        if values.dtype.kind in "fiu":
+            return Table(values, [Column(name) for name in schema])
+    return _join((_read_series(frame.get_column(name)) for name in schema), frame.shape)
+
+
+def read_array(array: np.ndarray) -> Table:
+    if array.dtype.kind in "fiub":
+        return Table(array, [Column(position) for position in range(array.shape[1])])
+    if array.dtype.kind == "M":
+        array = array.astype("datetime64[us]")
+    columns = (_read_cells(position, cells.tolist()) for position, cells in enumerate(array.T))
+    return _join(columns, array.shape)
+
+
+def _join(read: Iterable[tuple[Column, np.ndarray]], shape: tuple[int, ...]) -> Table:
+    values, columns = np.empty(shape, order="F"), []
+    for position, (column, cells) in enumerate(read):
+        values[:, position] = cells
+        columns.append(column)
+    return Table(values, columns)
+
+
+def _read_series(series: nw.Series) -> tuple[Column, np.ndarray]:
+    dtype, present = series.dtype, ~series.is_null().to_numpy().astype(bool)
+    column, values = Column(series.name), np.full(len(series), np.nan)
+    known = series if present.all() else series.drop_nulls()
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        values[present] = known.to_numpy()
+    elif dtype in (nw.Datetime, nw.Date):
+        column = replace(column, is_date=True)
+        values[present] = known.dt.timestamp("us").to_numpy() / 1e6 / _SECONDS_A_DAY
+    else:
+        column, values[present] = _read_cells(series.name, known.to_list())
+        column = replace(column, is_declared_category=dtype in (nw.Categorical, nw.Enum))
+    return column, values
+
+
+def _read_cells(name: Hashable, cells: list[Any]) -> tuple[Column, np.ndarray]:
+    try:
+        distinct = dict.fromkeys(cells)
+    except TypeError as error:
+        raise TypeError(
+            f"Column {name!r} has a cell of {error}. Each cell of the X argument must be a "
+            "string, a date or a number: unpack or drop the column."
+        ) from None
+    texts = {
+        cell: as_text(cell.total_seconds() if isinstance(cell, datetime.timedelta) else cell)
+        for cell in distinct
+    }
+    levels = sorted({text for text in texts.values() if text is not None})
+    positions: dict[str | None, float] = {text: at for at, text in enumerate(levels)}
+    codes = {cell: positions.get(text, math.nan) for cell, text in texts.items()}
+    return Column(name, levels), np.fromiter(map(codes.__getitem__, cells), float, len(cells))

@@ -1,0 +1,179 @@
+"""The one place where y and the weights come in."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import column_or_1d
+from sklearn.utils.class_weight import compute_sample_weight
+
+from .features import indexable, is_frame
+from .table import as_text, read_array, read_frame
+
+_ID_LIKE_FROM_CLASSES = 200
+
+
+def _as_array(y: Any, name: str) -> np.ndarray:
+    if y is None:
+        raise ValueError(f"This estimator requires y to be passed, but the target {name} is None.")
+    y = indexable(y)
+    array = y.toarray() if sparse.issparse(y) else np.asarray(y)
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported in {name}.")
+    if array.ndim not in (1, 2) or 0 in array.shape[1:]:
+        raise ValueError(f"{name} must have shape (n,) or (n, n_outputs); got {array.shape}.")
+    return array
+
+
+def _refuse_missing(missing: np.ndarray, name: str) -> None:
+    if missing.any():
+        rows = np.flatnonzero(missing.reshape(len(missing), -1).any(axis=1))
+        raise ValueError(
+            f"{name} contains NaN, infinity or a blank in {len(rows)} row(s), first at positions "
+            f"{rows[:5].tolist()}. Drop these rows; empty lines in a file are a common cause."
+        )
+
+
+def read_values(y: Any, name: str = "y") -> np.ndarray:
+    """Read a regression target as floats, of shape (n,) or (n, n_outputs > 1)."""
+    values = _as_array(y, name)
+    values = values.reshape(len(values), math.prod(values.shape[1:]))
+    if values.dtype.kind not in "fiub":
+        table = read_frame(y) if is_frame(y) else read_array(values)
+        try:
+            values = table.numbers(range(table.shape[1]))
+        except ValueError as error:
+            cause = str(error).partition(", where")[0]
+            raise ValueError(
+                f"{name} must hold numbers. {cause}. For labels, use EarlyStoppingClassifier."
+            ) from None
+    _refuse_missing(~np.isfinite(values), name)
+    if values.dtype not in (np.float32, np.float64):
+        values = values.astype(np.float64)
+    return values[:, 0] if values.shape[1] == 1 else values
+
+
+def standardisation(y: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weighted mean and standard deviation of each column."""
+    values = y.reshape(len(y), -1).astype(np.float64)
+    center = np.average(values, axis=0, weights=weight)
+    values -= center
+    scale = np.sqrt(np.average(np.square(values, out=values), axis=0, weights=weight))
+    constant = scale <= 4 * np.finfo(float).eps * np.abs(center)
+    return center, np.where(constant, 1.0, scale)
+
+
+def read_labels(y: Any, name: str = "y") -> np.ndarray:
+    """Read class labels, of shape (n,), or a multilabel indicator, of shape (n, n_labels)."""
+    labels = _as_array(y, name)
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        indicator = labels if labels.dtype.kind in "iub" else read_values(y, name)
+        if not ((indicator == 0) | (indicator == 1)).all():
+            raise ValueError(
+                f"A {name} of several columns must hold only 0 and 1 (multilabel). For several "
+                "multiclass targets, wrap the estimator in MultiOutputClassifier."
+            )
+        return labels if labels.dtype.kind in "fiub" else indicator.astype(int)
+    labels = column_or_1d(labels, warn=True)
+    if labels.dtype.kind in "OUT":
+        cells = labels.tolist()
+        distinct = set(cells)
+        blank = {
+            c for c in distinct if (not c.strip() if isinstance(c, str) else as_text(c) is None)
+        }
+        if blank:
+            _refuse_missing(np.array([cell in blank for cell in cells]), name)
+        texts = [isinstance(cell, str) for cell in distinct]
+        if not any(texts):
+            labels = np.array(cells)
+        elif not all(texts):
+            raise ValueError(f"{name} mixes text and numbers. Convert all its labels to one type.")
+    if labels.dtype.kind == "f":
+        _refuse_missing(~np.isfinite(labels), name)
+        if (labels % 1).any():
+            raise ValueError(
+                f"Unknown label type: {name} is continuous. Use EarlyStoppingRegressor, or "
+                "convert the labels to integers or text."
+            )
+    return labels
+
+
+def find_classes(labels: np.ndarray) -> np.ndarray:
+    if labels.ndim == 2:
+        return np.arange(labels.shape[1])
+    classes = np.unique(labels)
+    if len(classes) < 2:
+        raise ValueError(
+            f"y has only one class, {classes.tolist()}; a classifier needs two or more."
+        )
+    return classes
+
+
+def refuse_ids_as_classes(n_classes: int, n_rows: int) -> None:
+    if n_classes > max(_ID_LIKE_FROM_CLASSES, n_rows / 2):
+        raise ValueError(
+            f"y has {n_classes} classes in {n_rows} rows, so it looks like an ID or a quantity. "
+            "Check that it is the right column, or use EarlyStoppingRegressor."
+        )
+
+
+def encode_labels(labels: np.ndarray, classes: np.ndarray, name: str = "y") -> np.ndarray:
+    """Return positions in `classes`, in the smallest type that holds them."""
+    if labels.ndim == 2:
+        return labels.astype(np.int8)
+    distinct = np.unique(labels)
+    positions = {label: position for position, label in enumerate(classes.tolist())}
+    if unseen := [label for label in distinct.tolist() if label not in positions]:
+        raise ValueError(
+            f"{name} has the labels {unseen[:10]}, which are not among the classes "
+            f"{classes[:10].tolist()} that the model is trained on. Drop those rows, or train on "
+            "rows of every class."
+        )
+    codes = np.array([positions[label] for label in distinct.tolist()])
+    return codes.astype(np.min_scalar_type(-len(classes)))[np.searchsorted(distinct, labels)]
+
+
+def read_weights(weight: Any, n_rows: int, name: str) -> np.ndarray | None:
+    if weight is None:
+        return None
+    weight = np.asarray(indexable(weight), dtype=np.float64)
+    if weight.ndim == 0:
+        weight = np.full(n_rows, weight)
+    if weight.shape != (n_rows,):
+        raise ValueError(
+            f"{name} must have shape ({n_rows},), one for each row; got {weight.shape}."
+        )
+    _refuse_missing(~np.isfinite(weight), name)
+    if (weight < 0).any():
+        raise ValueError(f"Negative values in data passed to {name}; weights must be >= 0.")
+    return weight
+
+
+def weights_by_class(class_weight: Any, classes: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Return each row's weight under a dict of labels, or for multilabel y a list of dicts."""
+    if y.ndim == 2:
+        return compute_sample_weight(class_weight, y)
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(f'class_weight must be a dict or "balanced"; got {class_weight!r}.')
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    # As in scikit-learn, a spare key is fine once every class has one: a fold may lack a class.
+    if unknown and not all(label in class_weight for label in labels):
+        raise ValueError(f"class_weight names {unknown}, which are not among the classes {labels}.")
+    return np.array([class_weight.get(label, 1.0) for label in labels], dtype=float)[y]
+
+
+def balanced_weights(y: np.ndarray, y_train: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+    """Return weights for `y` that give each class of `y_train` the same total."""
+    result = np.ones(len(y))
+    for column, trained in zip(
+        y.reshape(len(y), -1).T, y_train.reshape(len(y_train), -1).T, strict=True
+    ):
+        totals = np.bincount(trained, weight, minlength=int(column.max()) + 1)
+        present = totals > 0
+        result *= np.where(present, totals[present].mean() / np.where(present, totals, 1), 1)[
+            column
+        ]
+    return result
