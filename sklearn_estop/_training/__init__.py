@@ -1,0 +1,1 @@
+"""Trains a torch module through a skorch net. Knows nothing of estimators or tables."""

@@ -1,0 +1,54 @@
+"""Which modules are known to do nothing in Python but call kernels."""
+
+from collections.abc import Hashable
+
+from torch import nn
+
+from .internals import has_hooks, own_tensors
+from .mlp import MLP
+
+# Exact types: a subclass may have a forward of its own.
+_PLAIN = {
+    *(MLP, nn.Sequential, nn.Linear, nn.Identity, nn.Flatten, nn.Dropout),
+    *(nn.BatchNorm1d, nn.LayerNorm),
+    *(nn.ReLU, nn.LeakyReLU, nn.ELU, nn.SELU, nn.GELU, nn.SiLU, nn.Mish, nn.Softplus),
+    *(nn.Tanh, nn.Sigmoid, nn.Softmax, nn.LogSoftmax),
+    *(nn.CrossEntropyLoss, nn.NLLLoss, nn.BCEWithLogitsLoss, nn.BCELoss),
+    *(nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss),
+}
+
+
+def is_plain(module: object) -> bool:
+    return isinstance(module, nn.Module) and all(
+        type(layer) in _PLAIN
+        and "forward" not in vars(layer)
+        and getattr(layer, "momentum", 0) is not None  # or BatchNorm counts batches in Python
+        and not has_hooks(layer)
+        for layer in module.modules()
+    )
+
+
+def fingerprint(*modules: nn.Module) -> Hashable:
+    """All that decides which kernels plain modules run, and on which memory."""
+    return tuple(
+        (
+            id(layer),
+            *(
+                value
+                for value in vars(layer).values()
+                if isinstance(value, int | float | str | tuple)
+            ),
+            *(
+                tensor is None or (tensor.data_ptr(), tensor.shape, tensor.requires_grad)
+                for tensor in own_tensors(layer).values()
+            ),
+        )
+        for module in modules
+        for layer in module.modules()
+    )
+
+
+def takes_sparse_input(module: nn.Module) -> bool:
+    if type(module) is nn.Sequential:
+        return takes_sparse_input(module[0])
+    return type(module) in (nn.Linear, MLP)

@@ -1,0 +1,297 @@
+"""The skorch net: builds the module, criterion and optimizer, runs batches, talks to callbacks."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from operator import mul
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import ClassifierTags, RegressorTags, Tags
+from skorch import NeuralNet
+from skorch.callbacks import Callback
+from skorch.history import History
+from torch import Tensor, nn
+
+from . import defaults
+from .callbacks import copy_callbacks, needs_batch_rows
+from .inputs import call, map_inputs, n_rows
+from .mlp import MLP
+from .objective import Objective, default_criterion, n_outputs_for
+from .optimizers import build_optimizer
+from .probe import Profile
+from .rows import Batch, Rows
+from .task import Task, main_output
+
+
+class CallbackStop(Exception):
+    """Carries the `KeyboardInterrupt` of a callback past code that handles Ctrl-C."""
+
+
+class Net(NeuralNet):
+    """A `NeuralNet` that takes prepared inputs, and class numbers in place of labels."""
+
+    profile_: Profile
+
+    def __init__(self, *args: Any, task: Task, n_features: int | None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.task = task
+        self.n_features = n_features
+
+    @classmethod
+    def build(
+        cls, params: dict[str, Any], task: Task, n_features: int | None, device: torch.device
+    ) -> "Net":
+        options = {"train_split": None, "verbose": 0, "device": device, "batch_size": 128}
+        net = cls(**_with_own_callbacks(params), **options, task=task, n_features=n_features)
+        return net.initialize()
+
+    def resume(self, params: dict[str, Any], device: torch.device) -> None:
+        """Take on the parameters that have changed since the last call, and keep the weights."""
+        held = {k: v for k, v in vars(self).items() if "__" in k or k in params}
+        changed = {
+            name.partition("__")[0]
+            for name in held.keys() | params.keys()
+            if not name.startswith("callbacks") and not _same(held.get(name), params.get(name))
+        }
+        if "module" in changed:
+            raise ValueError(
+                "module or one of its parameters has changed, so the earlier weights cannot be "
+                "trained on. Call fit with warm_start=False."
+            )
+        self.move_to(device)
+        for name in held.keys() - params.keys():
+            delattr(self, name)
+        self.__dict__.update(_with_own_callbacks(params))
+        self.initialize_callbacks()
+        if "criterion" in changed:
+            self.initialize_criterion()
+        if changed & {"criterion", "optimizer", "lr"}:
+            self.initialize_optimizer()
+            for group in self.optimizer_.param_groups:  # a scheduler that resumes needs this
+                group.setdefault("initial_lr", group["lr"])
+
+    def initialize_callbacks(self) -> "Net":
+        super().initialize_callbacks()
+        names = [name for name, _ in self.callbacks_]
+        for key, value in self.get_params_for("callbacks").items():
+            if key.partition("__")[0] not in names and value is not None:
+                raise ValueError(f"callbacks__{key} names no callback; the names are {names}.")
+        return self
+
+    def get_default_callbacks(self) -> list[Callback]:
+        return []
+
+    def initialize_module(self) -> "Net":
+        sizes = {
+            "n_features": self.n_features,
+            "n_outputs": n_outputs_for(self.task, self.criterion),
+        }
+        options = self.get_params_for("module")
+        self.module_ = _build("module", self.module, options, sizes)
+        if not isinstance(self.module_, nn.Module):
+            raise TypeError(f"module must build a torch.nn.Module; it returned {self.module_!r}.")
+        return self
+
+    def initialize_criterion(self) -> "Net":
+        options = self.get_params_for("criterion")
+        given = default_criterion(self.task) if self.criterion is None else self.criterion
+        if isinstance(given, type | nn.Module):
+            criterion = _build("criterion", given, options, {})
+        else:
+            criterion = partial(given, **options) if options else given
+        weights = [weight for weight in self.module_.parameters() if weight.is_floating_point()]
+        if weights and isinstance(criterion, nn.Module):
+            criterion.to(weights[0].dtype)
+        self.criterion_ = criterion
+        return self
+
+    def initialize_optimizer(self, triggered_directly: None = None) -> "Net":
+        named = list(self.get_all_learnable_params())
+        if not named:
+            raise ValueError(f"The module {type(self.module_).__name__} has no weights to train.")
+        (groups,), options = self.get_params_for_optimizer("optimizer", named)
+        kind = self.optimizer
+        if kind is None:
+            kind, options = defaults.optimizer(self.module_, options)
+        elif options["lr"] == "auto":
+            del options["lr"]
+        sparse_grads = any(
+            getattr(layer, "sparse", None) is True for layer in self.module_.modules()
+        )
+        self.optimizer_ = build_optimizer(kind, groups, options, sparse_grads)
+        return self
+
+    def notify(self, method_name: str, **cb_kwargs: Any) -> None:
+        getattr(self, method_name)(self, **cb_kwargs)
+        for _, callback in self.callbacks_:
+            self.tell(callback, method_name, **cb_kwargs)
+
+    def tell(self, callback: Callback, hook: str, **kwargs: Any) -> None:
+        try:
+            getattr(callback, hook)(self, **kwargs)
+        except KeyboardInterrupt as request:
+            raise CallbackStop(type(callback).__name__) from request
+
+    def run_batches(
+        self,
+        batches: Iterable[Batch],
+        step: Callable[[Batch], tuple[Any, Any]],
+        objective: Objective,
+        training: bool,
+    ) -> float:
+        """Stand in for `run_single_epoch`, with only the bookkeeping that a callback needs.
+
+        `step` returns the loss, as a float or on a GPU as a tensor, and the module's output.
+        """
+        prefix = "train" if training else "valid"
+        watched = any(needs_batch_rows(callback, training) for _, callback in self.callbacks_)
+        unit = objective.unit or 1.0
+        losses, sizes = [], []
+        for batch in batches:
+            size = batch.y.shape[0]
+            if watched:
+                seen = {
+                    "batch": (batch.x, objective.original_target(batch.y)),
+                    "training": training,
+                }
+                self.notify("on_batch_begin", **seen)
+            loss, output = step(batch)
+            losses.append(loss)
+            sizes.append(size)
+            if watched:
+                self.history.record_batch(f"{prefix}_loss", unit * float(loss))
+                self.history.record_batch(f"{prefix}_batch_size", size)
+                # A tape reuses its output's memory, and EpochScoring keeps what it is given.
+                output = output.detach().clone() if isinstance(output, Tensor) else output
+                self.notify(
+                    "on_batch_end", loss=torch.as_tensor(unit * loss), y_pred=output, **seen
+                )
+        self.history.record(f"{prefix}_batch_count", len(sizes))
+        if torch.is_tensor(losses[0]):
+            losses = torch.stack(losses).tolist()
+        totals = losses if objective.sums else map(mul, losses, sizes)
+        return unit * sum(totals) / sum(sizes)
+
+    def forward_iter(self, X: Any, training: bool = False, device: Any = "cpu") -> Iterator[Any]:
+        """Yield the module's prediction for each chunk of X."""
+        X = X.source if isinstance(X, Rows) else X
+        if self.module_.training != training:
+            self.module_.train(training)
+        types, size = self.profile_.types, self.profile_.chunk_rows
+        for start in range(0, n_rows(X), size):
+            chunk = map_inputs(lambda part, start=start: _as_array(part[start : start + size]), X)
+            with torch.set_grad_enabled(training):
+                output = self._call_in_whole_tiles(types.tensors(chunk))
+            yield output.to(device)
+
+    def _call_in_whole_tiles(self, x: Any) -> Tensor:
+        # Matrix kernels round a ragged last tile differently. Padded, a row's prediction is
+        # the same alone as among others.
+        if type(self.module_) is not MLP or x.is_sparse or not (missing := -len(x) % 32):
+            return main_output(call(self.module_, x))
+        return self.module_(torch.cat([x, x.new_zeros(missing, *x.shape[1:])]))[:-missing]
+
+    def map_scores(self, function: Callable[[Tensor], np.ndarray], X: Any) -> np.ndarray:
+        """Apply `function` to the logits or values of each chunk, and join the results."""
+        results = []
+        for output in self.forward_iter(X, device="cpu"):
+            scores = main_output(output).detach().reshape(-1, self.profile_.width)
+            scores = self.profile_.ending.undo(scores)
+            results.append(function(scores.float() if scores.element_size() < 4 else scores))
+        return results[0] if len(results) == 1 else np.concatenate(results)
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.map_scores(self.task.predictions, X)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        task = self.task
+        return self.map_scores(task.predictions if task.kind == "values" else task.probabilities, X)
+
+    def score(self, X: Any, y: Any) -> float:
+        metric = r2_score if self.task.kind == "values" else accuracy_score
+        return float(metric(y, self.predict(X)))
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return np.arange(self.task.width)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if self.task.kind == "values":
+            return replace(tags, estimator_type="regressor", regressor_tags=RegressorTags())
+        return replace(tags, estimator_type="classifier", classifier_tags=ClassifierTags())
+
+    def move_to(self, device: torch.device) -> None:
+        """Move the weights and the optimizer's state."""
+        if device == torch.device(self.device):
+            return
+        for part in (self.module_, self.criterion_):
+            if isinstance(part, nn.Module):
+                part.to(device)
+        self.optimizer_.load_state_dict(self.optimizer_.state_dict())  # follows the weights
+        self.device = device
+        if hasattr(self, "profile_"):
+            self.profile_ = replace(
+                self.profile_, types=replace(self.profile_.types, device=device)
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # skorch would use plain pickle here, which cannot carry a class defined in a notebook.
+        state = dict(vars(self))
+        state["history_"] = History({**row, "batches": row["batches"][-1:]} for row in self.history)
+        if torch.device(self.device).type == "cpu":
+            return state
+        on_cpu = object.__new__(Net)
+        on_cpu.__dict__.update(copy.deepcopy(state))
+        on_cpu.move_to(torch.device("cpu"))
+        return vars(on_cpu) | {"home_": torch.device(self.device)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        home = self.__dict__.pop("home_", None)
+        if (
+            home is not None
+            and home.type == "cuda"
+            and (home.index or 0) < torch.cuda.device_count()
+        ):
+            self.move_to(home)
+
+
+def _with_own_callbacks(params: dict[str, Any]) -> dict[str, Any]:
+    return {k: copy_callbacks(v) if k.startswith("callbacks") else v for k, v in params.items()}
+
+
+def _same(first: Any, second: Any) -> bool:
+    return first is second or repr(first) == repr(second)  # a pickle copies lists and tensors
+
+
+def _as_array(values: Any) -> Any:
+    return values.cpu().numpy() if isinstance(values, Tensor) else values
+
+
+def _build(name: str, given: Any, options: dict[str, Any], from_data: dict[str, Any]) -> Any:
+    """Copy an instance, or call a class or factory with the sizes that its signature names."""
+    if isinstance(given, nn.Module):
+        if options:
+            raise ValueError(
+                f"{name}__{next(iter(options))} cannot be applied, because {name} is an instance "
+                f"that is already built. Pass its class, {name}={type(given).__name__}, instead."
+            )
+        return copy.deepcopy(given)
+    signature = inspect.signature(given)
+    preset = given.keywords if isinstance(given, partial) else {}
+    named = (from_data.keys() & signature.parameters.keys()) - preset.keys()
+    options = {key: from_data[key] for key in named if from_data[key] is not None} | options
+    try:
+        signature.bind(**options)
+    except TypeError as error:
+        raise ValueError(
+            f"Cannot build {name}={getattr(given, '__name__', given)}: {error}. Its arguments, "
+            f"set as {name}__<name>, are {list(signature.parameters)}."
+        ) from None
+    return given(**copy.deepcopy(options))

@@ -1,0 +1,112 @@
+"""Tries a module on a few rows, to learn what it takes and gives before any training."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+
+from .inputs import InputTypes, call, is_whole, map_inputs, n_rows
+from .layers import takes_sparse_input
+from .task import Ending, Task, main_output
+
+_CHUNK_BYTES = {"cpu": 8 * 2**20, "cuda": 512 * 2**20}
+_SPARSE_FROM_COLUMNS = 2000
+
+
+@dataclass(frozen=True)
+class Profile:
+    """How to feed a module and read it. `row_floats` estimates one row's activations."""
+
+    types: InputTypes
+    width: int
+    ending: Ending
+    row_floats: int
+
+    @property
+    def chunk_rows(self) -> int:
+        """Rows to evaluate at once. Independent of `batch_size`, so validation losses are too."""
+        room = _CHUNK_BYTES.get(self.types.device.type, _CHUNK_BYTES["cpu"])
+        return 32 * min(max(room // (32 * 4 * self.row_floats), 1), 256)
+
+
+def probe(module: nn.Module, sample: Any, task: Task, device: torch.device) -> Profile:
+    module.eval()
+    failures = []
+    for types in _candidate_types(module, sample, device):
+        try:
+            output, floats = _measured_call(module, types.tensors(sample))
+            break
+        except (RuntimeError, IndexError, TypeError) as error:
+            failures.append(error)
+    else:
+        shape = map_inputs(lambda part: ("n_rows", *part.shape[1:]), sample)
+        raise ValueError(
+            f"The module failed on X of shape {shape}: {failures[0]}. Check its input size; a "
+            "module class whose constructor names `n_features` is given the number of columns."
+        ) from failures[0]
+    _check_shape(output, n_rows(sample), task)
+    ending = Ending.LOGITS if task.kind == "values" else Ending.of(output)
+    width = output.numel() // n_rows(sample)
+    if ending is Ending.SOFTMAX and (width == 1 or task.kind == "labels"):
+        raise ValueError(
+            "The module ends in a softmax, whose outputs must add up to 1, but here each output "
+            "is a probability of its own. Remove the softmax, or use a sigmoid."
+        )
+    return Profile(types, width, ending, max(1, floats // n_rows(sample)))
+
+
+def _candidate_types(module: nn.Module, sample: Any, device: torch.device) -> Iterator[InputTypes]:
+    """Integers may be measurements or ids: yield the likelier reading first."""
+    dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
+    stays_sparse = (
+        sparse.issparse(sample)
+        and sample.shape[1] >= _SPARSE_FROM_COLUMNS
+        and takes_sparse_input(module)
+    )
+    floats = InputTypes(map_inputs(lambda _: dtype, sample), dtype, device, stays_sparse)
+    kept = {"i": torch.int64, "u": torch.int64, "b": torch.bool}
+    as_given = map_inputs(lambda part: kept.get(part.dtype.kind, dtype), sample)
+    as_ids = map_inputs(lambda part: torch.int64 if is_whole(part) else dtype, sample)
+    embeds = any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in module.modules())
+    readings = [as_given, floats.dtypes, as_ids] if embeds else [floats.dtypes, as_given]
+    for position, dtypes in enumerate(readings):
+        if dtypes not in readings[:position]:
+            yield replace(floats, dtypes=dtypes)
+
+
+def _measured_call(module: nn.Module, x: Any) -> tuple[Tensor, int]:
+    inputs = x.values() if isinstance(x, Mapping) else [x]
+    sizes = [part.numel() for part in inputs if not part.is_sparse]
+
+    def count(layer: nn.Module, args: Any, output: Any) -> None:
+        first = output[0] if isinstance(output, tuple) and output else output
+        sizes.append(first.numel() if isinstance(first, Tensor) else 0)
+
+    layers = [layer for layer in module.modules() if not isinstance(layer, torch.jit.ScriptModule)]
+    hooks = [layer.register_forward_hook(count) for layer in layers if not any(layer.children())]
+    try:
+        with torch.enable_grad():
+            return main_output(call(module, x)), sum(sizes)
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def _check_shape(output: Tensor, rows: int, task: Task) -> None:
+    if output.shape[:1] != (rows,) and not (rows == 1 and output.ndim < 2):
+        raise ValueError(
+            f"The module returned shape {tuple(output.shape)} for {rows} rows of X. "
+            "It must return one row for each."
+        )
+    width = math.prod(output.shape) // rows
+    if width not in task.output_widths:
+        what = {"values": "target column(s)"}.get(task.kind, task.kind)
+        raise ValueError(
+            f"The module has {width} output(s), but y has {task.width} {what}, which takes "
+            f"{' or '.join(map(str, task.output_widths))}. Change its last layer, or name "
+            "`n_outputs` in its constructor to be given the number."
+        )

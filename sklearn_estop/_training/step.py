@@ -1,0 +1,154 @@
+"""One training step, with the short cuts that are safe for this module and these callbacks."""
+
+from collections import Counter
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from skorch.utils import TeeGenerator
+from torch import Tensor
+
+from .averaging import Average
+from .callbacks import listens, may_change_the_net_between_batches
+from .inputs import Inputs, call
+from .layers import fingerprint, is_plain
+from .net import Net
+from .objective import Objective
+from .optimizers import DirectAdam
+from .rows import Batch
+from .tape import Tape
+
+_TAPE_AFTER_STEPS = 8  # recording costs about as much as 20 small steps
+_TAPE_FLOATS = 2**25  # a tape holds all of a step's activations
+
+
+class Step:
+    """Computes a batch's gradients and updates the weights.
+
+    `weighted` says that the user gave weights. Without them the criterion reduces a training
+    batch in its own way, as under skorch.
+    """
+
+    def __init__(
+        self, net: Net, objective: Objective, average: Average | None, weighted: bool, compile: bool
+    ) -> None:
+        self._net, self._objective, self._average = net, objective, average
+        self._weighted, self._compiled = weighted, compile
+        self._forward = torch.compile(self._loss_and_output) if compile else self._loss_and_output
+        self._on_cpu = net.profile_.types.device.type == "cpu"
+        self._callbacks = [callback for _, callback in net.callbacks_]
+        self._grad_listeners = [c for c in self._callbacks if listens(c, "on_grad_computed", True)]
+        self._tapes: dict[int, Tape] = {}
+        self._taped_for: Hashable = None
+        self._sizes_seen: Counter[int] = Counter()
+        self._planned = False
+        self.first_loss: float | None = None
+
+    def begin_epoch(self) -> None:
+        """Choose the short cuts afresh if a callback may have changed anything."""
+        if self._planned and not self._callbacks:
+            return
+        net, self._planned = self._net, True
+        steady = not any(map(may_change_the_net_between_batches, self._callbacks))
+        direct = steady and DirectAdam.fits(net.optimizer_)
+        self._update = (DirectAdam(net.optimizer_) if direct else net.optimizer_).step
+        self._named_weights = list(net.get_all_learnable_params())
+        self._trained = [weight for _, weight in self._named_weights if weight.requires_grad]
+        parts = net.module_, net.criterion_
+        tapeable = steady and self._on_cpu and not self._compiled and all(map(is_plain, parts))
+        taped_for = fingerprint(*parts) if tapeable else None
+        if taped_for != self._taped_for:
+            self._taped_for = taped_for
+            self._tapes.clear()
+            self._sizes_seen.clear()
+        self._clear_grads()
+
+    def __call__(self, batch: Batch) -> tuple[Any, Any]:
+        if not self._weighted and batch.weight is not None:
+            batch = batch._replace(weight=None)
+        reports = []
+
+        def closure() -> Tensor:
+            loss, output = self._gradients(batch)
+            if not reports:  # L-BFGS calls again at other weights
+                reports.append((report(self._objective, loss, output, batch), output))
+            for callback in self._grad_listeners:
+                self._net.tell(
+                    callback,
+                    "on_grad_computed",
+                    named_parameters=TeeGenerator(iter(self._named_weights)),
+                    batch=(batch.x, self._objective.original_target(batch.y)),
+                    training=True,
+                )
+            return loss
+
+        self._update(closure)
+        if self._average is not None:
+            self._average.update()
+        if self.first_loss is None:
+            per_row = len(batch.y) if self._objective.sums else 1
+            self.first_loss = float(reports[0][0]) * (self._objective.unit or 1.0) / per_row
+        return reports[0]
+
+    def _loss_and_output(self, x: Inputs, y: Tensor, weight: Tensor | None) -> tuple[Tensor, Any]:
+        output = call(self._net.module_, x)
+        return self._objective.loss(output, y, weight, training=True), output
+
+    def _gradients(self, batch: Batch) -> tuple[Tensor, Any]:
+        """Leave the batch's gradients in the weights' `grad`."""
+        if (tape := self._tape_after(batch)) is not None:
+            loss, output, grads = tape.results
+            for weight, grad in zip(self._trained, grads, strict=True):
+                weight.grad = grad
+            return loss, output
+        self._clear_grads()
+        loss, output = self._forward(*batch)
+        if not loss.requires_grad:
+            raise ValueError(
+                "The loss does not depend on any trainable weight. Unfreeze a layer, and do not "
+                "detach the module's output."
+            )
+        loss.backward()
+        return loss.detach(), output
+
+    def _tape_after(self, batch: Batch) -> Tape | None:
+        """Run the batch through its size's tape, if it has or has now earned one."""
+        if self._taped_for is None:
+            return None
+        size = batch.y.shape[0]
+        inputs: Any = batch[:2] if batch.weight is None else batch
+        if (tape := self._tapes.get(size)) is not None:
+            tape.play(inputs)
+            return tape
+        self._sizes_seen[size] += 1
+        small = size * self._net.profile_.row_floats <= _TAPE_FLOATS
+        dense = isinstance(batch.x, Tensor) and not batch.x.is_sparse
+        if self._sizes_seen[size] != _TAPE_AFTER_STEPS or not (small and dense):
+            return None
+        tape = Tape(self._differentiate, inputs)
+        if tape.playable:
+            self._tapes[size] = tape
+        return tape
+
+    def _differentiate(self, x: Tensor, y: Tensor, weight: Tensor | None = None) -> tuple[Any, ...]:
+        loss, output = self._loss_and_output(x, y, weight)
+        grads = torch.autograd.grad(loss, self._trained, allow_unused=True)
+        # Fused kernels pair a weight's memory with its gradient's, whatever the strides.
+        laid_out = [
+            grad
+            if grad is None or grad.stride() == like.stride()
+            else torch.empty_like(like).copy_(grad)
+            for grad, like in zip(grads, self._trained, strict=True)
+        ]
+        return loss.detach(), output.detach(), laid_out
+
+    def _clear_grads(self) -> None:
+        for _, weight in self._named_weights:
+            weight.grad = None
+
+
+def report(objective: Objective, loss: Tensor, output: Any, batch: Batch) -> Any:
+    """Return the loss to record: a float, or off the CPU a tensor, to avoid waiting for it."""
+    if objective.unit is None:
+        loss = objective.loss_in_own_units(output, batch.y, batch.weight)
+    return loss.item() if loss.is_cpu else loss

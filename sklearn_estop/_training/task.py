@@ -1,0 +1,112 @@
+"""What a module is asked to predict, and how to read its output."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """`width` counts classes, labels or target columns. Values train as (y - center) / scale."""
+
+    kind: Literal["classes", "labels", "values"]
+    width: int
+    center: np.ndarray | None = None
+    scale: np.ndarray | None = None
+
+    @property
+    def output_widths(self) -> tuple[int, ...]:
+        return (2, 1) if self.kind == "classes" and self.width == 2 else (self.width,)
+
+    def to_own_units(self, values: np.ndarray) -> np.ndarray:
+        values = values.astype(np.float64)
+        if self.scale is not None:
+            values = values * self.scale + self.center
+        return values[:, 0] if self.width == 1 else values
+
+    def probabilities(self, logits: Tensor, log: bool = False) -> np.ndarray:
+        logits = logits.double()
+        if self.kind == "labels":
+            return (torch.nn.functional.logsigmoid(logits) if log else logits.sigmoid()).numpy()
+        logits = one_logit_per_class(logits)
+        return (logits.log_softmax(1) if log else logits.softmax(1)).numpy()
+
+    def decisions(self, logits: Tensor) -> np.ndarray:
+        binary = self.kind == "classes" and self.width == 2
+        return (log_odds(logits.double())[:, 0] if binary else logits.double()).numpy()
+
+    def predictions(self, scores: Tensor) -> np.ndarray:
+        """Return values, class numbers or a 0/1 matrix of labels."""
+        if self.kind == "values":
+            return self.to_own_units(scores.numpy())
+        if self.kind == "labels":
+            return (scores > 0).long().numpy()
+        return one_logit_per_class(scores).numpy().argmax(1)
+
+
+def one_logit_per_class(logits: Tensor) -> Tensor:
+    return torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
+
+
+def log_odds(logits: Tensor) -> Tensor:
+    return logits if logits.shape[1] == 1 else logits[:, 1:] - logits[:, :1]
+
+
+def main_output(output: Any) -> Tensor:
+    """Pick the prediction out of a tuple (as skorch does) or a Hugging Face output."""
+    if isinstance(output, Tensor):
+        return output
+    if isinstance(output, Mapping) and "logits" in output:
+        return output["logits"]
+    if isinstance(output, tuple | list) and output and isinstance(output[0], Tensor):
+        return output[0]
+    raise TypeError(
+        f"The module returned {type(output).__name__}. Its forward must return a tensor, a tuple "
+        'that starts with one, or a mapping with the key "logits".'
+    )
+
+
+class Ending(StrEnum):
+    """The last thing a classifier's module does. Log-softmax values serve as logits."""
+
+    LOGITS = "logits"
+    SOFTMAX = "softmax"
+    SIGMOID = "sigmoid"
+
+    @classmethod
+    def of(cls, output: Tensor) -> "Ending":
+        """Read the ending off the autograd graph, as small logits look like probabilities."""
+        node = output.grad_fn
+        while node is not None and node.name().startswith(_RESHAPING):
+            node = node.next_functions[0][0]
+        last = "" if node is None else node.name()
+        if last.startswith("Sigmoid"):
+            return cls.SIGMOID
+        if last.startswith("Softmax"):
+            return cls.SOFTMAX
+        # Written out by hand, or a mixture of softmaxes.
+        if output.ndim == 2 and output.shape[1] > 1 and not last.startswith("Addmm"):
+            sums_to_one = ((output.sum(1) - 1).abs() < 1e-5).all()
+            if sums_to_one and (output >= 0).all():
+                return cls.SOFTMAX
+        return cls.LOGITS
+
+    def undo(self, output: Tensor) -> Tensor:
+        if self is Ending.LOGITS:
+            return output
+        tiny = torch.finfo(output.dtype).tiny
+        logs = output.clamp_min(tiny).log()
+        if self is Ending.SOFTMAX:
+            return logs
+        return logs - (1 - output).clamp_min(torch.finfo(output.dtype).eps / 2).log()
+
+
+_RESHAPING = (
+    *("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice"),
+    *("Clone", "Alias", "ToCopy", "Clamp"),
+)
