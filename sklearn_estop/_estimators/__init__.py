@@ -1,0 +1,1 @@
+"""The classifier, the regressor and the fit sequence that they share."""

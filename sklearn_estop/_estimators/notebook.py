@@ -1,0 +1,5 @@
+"""Shows in a notebook why a fitted estimator stopped."""
+
+
+class ShowsStop:
+    pass

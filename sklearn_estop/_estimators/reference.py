@@ -1,0 +1,115 @@
+"""The part of the reference that the classifier and the regressor share."""
+
+import inspect
+from typing import TypeVar
+
+Estimator = TypeVar("Estimator", bound=type)
+
+_PARAMETERS = """\
+module : None, or torch.nn.Module class, factory or instance, default=None
+    ``None`` is the built-in `MLP`. A class or factory whose signature names ``n_features`` or
+    ``n_outputs`` gets them from the data. An instance is deep-copied with its weights.
+criterion : None, or torch loss class, instance or function, default=None
+    By task: cross-entropy on logits, binary cross-entropy for multilabel y, or squared error.
+optimizer : None or torch optimizer class, default=None
+    ``None`` is AdamW with tuned settings. A class that you name gets torch's own defaults.
+lr : float or "auto", default="auto"
+    ``"auto"`` falls with the size of the module, or is torch's default for a named optimizer.
+batch_size : int or "auto", default="auto"
+    ``-1`` is the full batch. ``"auto"`` grows with the rows, and is the full batch for L-BFGS.
+callbacks : list of skorch callbacks, optional
+    Each fit works on copies, which are in ``net_.callbacks_``.
+validation_fraction : float or None, default=0.1
+    The share of rows held out. ``None`` trains on every row and stops on convergence alone.
+validation_split : "random", "tail" or splitter, default="random"
+    ``"random"`` is stratified for classes, and by group when ``groups`` is given. ``"tail"``
+    holds out the last rows. Of a scikit-learn splitter, the last split is used.
+scoring : str or callable, default="loss"
+    What picks the best epoch: the validation loss, a scorer's name or
+    ``scorer(estimator, X, y)``, higher being better.
+patience : int, "auto" or None, default=10
+    Epochs to wait for a gain. ``"auto"`` grows with the best epoch; ``None`` is off.
+min_delta : float, default=0.0
+    The absolute gain that resets patience. It does not affect which epoch is returned.
+min_iter : int, default=0
+    Before this epoch, no rule ends the fit but divergence, `max_iter` and `max_time`.
+tol : float or None, default=1e-6
+    Tolerance on the relative change of the training loss.
+grad_tol : float, "auto" or None, default="auto"
+    Tolerance on the full-data gradient norm, relative to its initial value. It costs a pass over
+    the data, so ``"auto"`` is 1e-4 without validation rows and off with them.
+param_tol : float or None, default=None
+    Tolerance on ``‖w - w_prev‖ / ‖w‖`` over an epoch.
+tol_patience : int, default=3
+    Consecutive epochs for which one of the three tolerances must hold.
+max_iter : int, default=1000
+    The most epochs to run.
+max_time : float or None, default=None
+    Seconds, checked after each epoch.
+rules : list of Rule, optional
+    More rules, from `sklearn_estop.rules` or your own.
+weight_averaging : bool or "auto", default="auto"
+    Validate and return a moving average of the weights. ``"auto"`` does so when there are
+    validation rows.
+refit : bool, default=False
+    After stopping, train afresh on all rows, ``X_val`` too, for `best_iter_` epochs. The stop
+    attributes go on describing the run that chose the length.
+preprocessor : transformer, "auto" or None, default="auto"
+    Cloned, and fitted on the training rows alone. ``"auto"`` is `TablePreparation` for the
+    built-in module and nothing for your own.
+snapshot_dir : path or None, default=None
+    Keep the best weights in a file under this folder instead of in memory.
+device : str or torch.device, default="cpu"
+    ``"auto"`` is CUDA where there is one.
+compile : bool, default=False
+    Run the forward and backward pass through ``torch.compile``.
+warm_start : bool, default=False
+    Train on from `module_`, with the same split. The earlier best still counts, and patience
+    starts afresh.
+random_state : int, RandomState or None, default=None
+    An int reproduces the split, the initial weights, the batches and dropout.
+verbose : int, default=0
+    Show a progress bar, and `stop_message_` at the end.
+**params
+    ``module__<name>``, ``criterion__<name>``, ``optimizer__<name>`` and
+    ``callbacks__<callback>__<name>``, as in skorch."""
+
+_ATTRIBUTES = """\
+n_iter_ : int
+    Epochs that the last call ran.
+best_iter_ : int
+    The epoch of `history_`, from 1, whose weights were returned.
+stop_reason_ : StopReason
+    What ended the fit. It equals its string: ``stop_reason_ == "patience"``.
+stop_message_ : str
+    One sentence with the figures that ended the fit.
+loss_curve_ : list of float
+    The training loss of each epoch.
+validation_scores_ : list of float or None
+    Higher is better: minus the loss under ``scoring="loss"``. ``None`` without validation.
+best_validation_score_ : float or None
+    The score of `best_iter_`. It flatters, being the best of many: report a test score.
+history_ : dict of lists
+    One row an epoch, ready for ``pd.DataFrame``: ``epoch``, ``train_loss``, ``lr``, ``seconds``
+    and, where measured, ``valid_loss``, ``valid_score``, ``grad_norm`` and ``param_change``.
+    Warm starts and `partial_fit` append to it.
+validation_indices_ : ndarray or None
+    The held-out rows of X; ``None`` where there was no internal split.
+module_ : torch.nn.Module
+    The trained module, in eval mode.
+net_ : skorch.NeuralNet
+    The net that trained it.
+preprocessor_ : transformer or None
+    The fitted preprocessor.
+snapshot_path_ : Path or None
+    The file under `snapshot_dir` that holds the returned weights.
+n_features_in_ : int
+    The length of the second axis of X.
+feature_names_in_ : ndarray of str
+    The column names, if X had them."""
+
+
+def with_shared_reference(estimator: Estimator) -> Estimator:
+    template = inspect.cleandoc(estimator.__doc__ or "")
+    estimator.__doc__ = template.format(parameters=_PARAMETERS, attributes=_ATTRIBUTES)
+    return estimator

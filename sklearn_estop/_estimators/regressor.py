@@ -1,0 +1,100 @@
+"""The regressor."""
+
+from collections.abc import Callable, Sequence
+from os import PathLike
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+
+from .._data import targets
+from .._data.sample import Sample
+from .._training.task import Task
+from ..rules import Rule
+from .base import BaseEarlyStopping
+from .reference import with_shared_reference
+
+
+@with_shared_reference
+class EarlyStoppingRegressor(MultiOutputMixin, RegressorMixin, BaseEarlyStopping):
+    """Train any torch module as a regressor, stop at the right epoch, and keep the best weights.
+
+    Handles one target or several.
+
+    Parameters
+    ----------
+    {parameters}
+    scale_target : bool or "auto", default="auto"
+        Standardise y while training; ``"auto"`` does so under the default criterion.
+        Predictions, reported losses and `min_delta` stay in the units of y.
+
+    Attributes
+    ----------
+    {attributes}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn_estop import EarlyStoppingRegressor
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> EarlyStoppingRegressor(random_state=0).fit(X, y).predict(X[:3]).shape
+    (3,)
+    """
+
+    def __init__(
+        self,
+        module: Any = None,
+        *,
+        criterion: Any = None,
+        optimizer: Any = None,
+        lr: float | Literal["auto"] = "auto",
+        batch_size: int | Literal["auto"] = "auto",
+        callbacks: Sequence[Any] | None = None,
+        validation_fraction: float | None = 0.1,
+        validation_split: Any = "random",
+        scoring: str | Callable[..., float] = "loss",
+        patience: int | Literal["auto"] | None = 10,
+        min_delta: float = 0.0,
+        min_iter: int = 0,
+        tol: float | None = 1e-6,
+        grad_tol: float | Literal["auto"] | None = "auto",
+        param_tol: float | None = None,
+        tol_patience: int = 3,
+        max_iter: int = 1000,
+        max_time: float | None = None,
+        rules: Sequence[Rule] | None = None,
+        weight_averaging: bool | Literal["auto"] = "auto",
+        refit: bool = False,
+        preprocessor: Any = "auto",
+        scale_target: bool | Literal["auto"] = "auto",
+        snapshot_dir: str | PathLike[str] | None = None,
+        device: Any = "cpu",
+        compile: bool = False,
+        warm_start: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+        **params: Any,
+    ) -> None:
+        self._store(locals())
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Make one pass over these rows, without validation or stopping rules.
+
+        The first call fits the preprocessor and the scaling of y.
+        """
+        return self._partial_fit(X, y, sample_weight)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return values of shape (n_samples,), or (n_samples, n_outputs) for several targets."""
+        return self._map_scores("predictions", X)
+
+    def _encode(self, y: Any, name: str, first: bool, **options: Any) -> np.ndarray:
+        return targets.read_values(y, name)
+
+    def _decode(self, y: np.ndarray) -> np.ndarray:
+        return y
+
+    def _task(self, train: Sample) -> Task:
+        scaled = self.criterion is None if self.scale_target == "auto" else self.scale_target
+        center, scale = targets.standardisation(train.y, train.weight) if scaled else (None, None)
+        return Task("values", train.y[0].size, center, scale)

@@ -1,0 +1,52 @@
+"""Scores the model in training on the validation rows."""
+
+import inspect
+import math
+from typing import Any
+
+from sklearn.metrics import check_scoring
+
+from .._data.sample import Sample
+
+
+class ValidationScorer:
+    """Calls the user's scorer as scikit-learn would: with an estimator, raw X and labels."""
+
+    def __init__(self, estimator: Any, valid: Sample) -> None:
+        self._estimator, self._valid = estimator, valid
+        self._scorer = check_scoring(estimator, estimator.scoring)
+        self._y = estimator._decode(valid.y)
+        self._weights = {} if valid.weight is None else {"sample_weight": valid.weight}
+        self._has_worked = False
+        try:
+            inspect.signature(self._scorer).bind(estimator, None, None, **self._weights)
+        except TypeError as error:
+            extra = ", sample_weight=None" * bool(self._weights)
+            raise ValueError(
+                f"scoring={estimator.scoring!r} must have the signature "
+                f"scorer(estimator, X, y{extra}), but: {error}. sklearn.metrics.make_scorer "
+                "turns a metric into a scorer."
+            ) from None
+
+    def __call__(self) -> float:
+        try:
+            score = float(
+                self._scorer(self._estimator, self._valid.own_X, self._y, **self._weights)
+            )
+        except ValueError as error:
+            if self._has_worked:
+                raise
+            raise self._undefined(str(error)) from error
+        if math.isnan(score) and not self._has_worked:
+            raise self._undefined("it returned NaN")
+        self._has_worked = True
+        return score
+
+    def _undefined(self, cause: str) -> ValueError:
+        rows = f"{len(self._y)} validation row(s)"
+        if hasattr(self._estimator, "classes_") and self._y.ndim == 1:
+            rows += f", which hold {len(set(self._y))} of {len(self._estimator.classes_)} classes"
+        return ValueError(
+            f"scoring={self._estimator.scoring!r} is undefined on the {rows}: {cause.rstrip('.')}. "
+            'Hold out more rows, pass X_val, or use scoring="loss".'
+        )

@@ -1,0 +1,5 @@
+"""Support for `sklearn.callback`, which is experimental."""
+
+
+class SupportsCallbacks:
+    pass
