@@ -1,0 +1,96 @@
+"""Fits and scores candidates on one train-test split."""
+
+import time
+import traceback
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._estimators.base import BaseEarlyStopping
+from ..rules import StopReason
+from . import stock
+from .grouping import final_step
+from .progress import Task
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What all the fits of a search have in common."""
+
+    estimator: Any
+    X: Any
+    y: Any
+    fit_params: dict[str, Any]
+    scorer: Any
+    score_params: dict[str, Any]
+    error_score: Any
+    return_train_score: bool
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Numbers, or dicts of numbers by metric. `train` is None unless it was asked for."""
+
+    test: Any
+    train: Any
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one candidate fared on one split. `error` is the traceback of a failed fit."""
+
+    scores: Scores
+    fit_time: float
+    n_iter: float = np.nan
+    best_iter: float = np.nan
+    stop_reason: StopReason | None = None
+    error: str | None = None
+
+    @classmethod
+    def of(cls, final: Any, scores: Scores, fit_time: float) -> "Outcome":
+        if not isinstance(final, BaseEarlyStopping):
+            return cls(scores, fit_time)
+        return cls(scores, fit_time, final.n_iter_, final.best_iter_, final.stop_reason_)
+
+
+class Fold:
+    """One split's rows. The first fit on them reports to `task`."""
+
+    def __init__(self, problem: Problem, estimator: Any, split: Any, task: Task) -> None:
+        self.problem, self._task = problem, task
+        X, y, (train, test) = problem.X, problem.y, map(np.asarray, split)
+        self._train = stock.take_rows(estimator, X, y, train)
+        self._test = stock.take_rows(estimator, X, y, test, train)
+        self._fit_params = stock.take_params(X, problem.fit_params, train)
+        self._train_params = stock.take_params(X, problem.score_params, train)
+        self._test_params = stock.take_params(X, problem.score_params, test)
+
+    def fit(self, estimator: Any) -> None:
+        task, self._task = self._task, Task()
+        task.fit(estimator, *self._train, self._fit_params)
+
+    def score(self, estimator: Any) -> Scores:
+        scorer, on_error = self.problem.scorer, self.problem.error_score
+        started = time.perf_counter()
+        test = stock.score(estimator, *self._test, scorer, self._test_params, on_error)
+        seconds, train = time.perf_counter() - started, None
+        if self.problem.return_train_score:
+            train = stock.score(estimator, *self._train, scorer, self._train_params, on_error)
+        return Scores(test, train, seconds)
+
+    def fit_and_score(self, estimator: Any) -> Outcome:
+        """Give a candidate a run of its own, as `GridSearchCV` does."""
+        started, failed = time.perf_counter(), self.problem.error_score
+        try:
+            self.fit(estimator)
+        except Exception:
+            if failed == "raise":
+                raise
+            if metrics := stock.named_scorers(self.problem.scorer):
+                failed = dict.fromkeys(metrics, failed)
+            seconds = time.perf_counter() - started
+            return Outcome(Scores(failed, failed, 0.0), seconds, error=traceback.format_exc())
+        seconds = time.perf_counter() - started
+        return Outcome.of(final_step(estimator), self.score(estimator), seconds)

@@ -1,0 +1,202 @@
+"""The search: plan the runs, make them, tabulate, refit."""
+
+import time
+from itertools import product
+from typing import Any, Self
+
+import numpy as np
+from joblib import effective_n_jobs
+from sklearn.base import clone, is_classifier
+from sklearn.callback import with_callbacks
+from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
+from sklearn.utils import indexable
+from sklearn.utils.parallel import Parallel, delayed
+
+from . import generators, stock
+from .fold import Fold, Outcome, Problem
+from .grouping import Candidate, configured, group, one_by_one, only_shows_progress
+from .progress import Task
+from .shared_run import SharedRun
+
+
+class EarlyStoppingSearchCV(GridSearchCV):
+    """A `GridSearchCV` in which candidates that differ only in when they stop share one run.
+
+    The stop parameters are ``patience``, ``min_delta``, ``min_iter``, ``tol``, ``grad_tol``,
+    ``param_tol``, ``tol_patience``, ``max_iter`` and ``rules``, of an estimator of this package
+    that stands alone or last in a Pipeline. Each candidate is scored with the weights that its
+    own fit would have returned, so with an integer ``random_state`` the results are those of
+    `GridSearchCV`. Where sharing would change a result, candidates are trained separately.
+
+    The parameters, attributes and methods are those of
+    :class:`~sklearn.model_selection.GridSearchCV`.
+
+    Attributes
+    ----------
+    cv_results_ : dict of ndarray
+        Also holds ``split{i}_n_iter``, ``mean_n_iter`` and ``std_n_iter``, the same for
+        ``best_iter``, and ``split{i}_stop_reason``. They are NaN and None for a fit that
+        failed, and for another kind of estimator. A fit time is the time that the run took to
+        reach the candidate's end, so the fit times add up to more than the search took.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn_estop import EarlyStoppingClassifier, EarlyStoppingSearchCV
+    >>> clf = EarlyStoppingClassifier(patience=None, tol=None, random_state=0)
+    >>> search = EarlyStoppingSearchCV(clf, {"max_iter": [2, 4, 8]}, cv=3)
+    >>> search.fit(*load_wine(return_X_y=True)).cv_results_["mean_n_iter"]
+    array([2., 4., 8.])
+    """
+
+    @with_callbacks
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Score every candidate on every split, and refit the best.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix, with n_samples rows
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs), optional
+        **params
+            For the estimator's ``fit``, the scorer and the splitter, as in `GridSearchCV`.
+
+        Returns
+        -------
+        self
+        """
+        scorer = stock.read_settings(self)
+        X, y = indexable(X, y)
+        split_params, fit_params, score_params = stock.route(self, X, params)
+        settings = scorer, score_params, self.error_score, self.return_train_score
+        problem = Problem(clone(self.estimator), X, y, fit_params, *settings)
+        grid, splits = list(ParameterGrid(self.param_grid)), self._split(X, y, split_params)
+        if not (grid and splits):
+            raise ValueError(
+                f"No fits were performed: param_grid has {len(grid)} candidates and cv has "
+                f"{len(splits)} splits."
+            )
+        self.n_splits_ = len(splits)
+
+        root = Task.root(self)
+        with root.running(X, y, params):
+            outcomes = self._evaluate(problem, grid, splits, root)
+            records = [_record(outcome) for row in outcomes for outcome in row]
+            results = stock.tabulate(self, grid, records) | _stop_columns(outcomes)
+            self._choose(results, records[0]["test_scores"])
+            if self.refit:
+                self._refit(problem, root.subtask("refit-with-best-params"))
+            self.scorer_ = stock.named_scorers(scorer) or scorer
+            self.cv_results_ = results
+        return self
+
+    def _split(self, X: Any, y: Any, params: dict[str, Any]) -> list[Any]:
+        cv = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
+        return list(cv.split(X, y, **params))
+
+    def _evaluate(
+        self, problem: Problem, grid: list[dict[str, Any]], splits: list[Any], root: Task
+    ) -> list[list[Outcome]]:
+        """Return the outcomes by candidate and split."""
+        groups = group(problem.estimator, grid) if only_shows_progress(self) else one_by_one(grid)
+        at_start = generators.state()
+        outcomes, scorer_drew = self._run(problem, groups, splits, root)
+        if scorer_drew and effective_n_jobs(self.n_jobs) == 1:
+            # Such scores depend on the order of the fits, which only a serial search fixes.
+            generators.restore(at_start)
+            outcomes, _ = self._run(problem, one_by_one(grid), splits, Task())
+        return [[by_index[index] for by_index in outcomes] for index in range(len(grid))]
+
+    def _run(
+        self, problem: Problem, groups: list[list[Candidate]], splits: list[Any], root: Task
+    ) -> tuple[list[dict[int, Outcome]], bool]:
+        """Return each split's outcomes, and whether a shared run's scorer drew random numbers."""
+        runs = list(product(groups, range(len(splits))))
+        if self.verbose:
+            print(
+                f"Fitting {len(splits)} folds for each of {sum(map(len, groups))} candidates, "
+                f"in {len(runs)} runs"
+            )
+        searching = root.subtask("search", max_subtasks=len(runs), sequential_subtasks=False)
+        # All made beforehand: the tree must not grow while a part of it is being pickled.
+        tasks = [
+            searching.subtask("candidate-split-evaluation", task_id=i) for i in range(len(runs))
+        ]
+        labels = [f"[CV {i + 1}/{len(splits)}]" * (self.verbose > 1) for i in range(len(splits))]
+        with searching.running():
+            done = Parallel(n_jobs=self.n_jobs, pre_dispatch=self.pre_dispatch)(
+                delayed(_evaluate_group)(problem, candidates, splits[i], task, labels[i])
+                for (candidates, i), task in zip(runs, tasks, strict=True)
+            )
+        by_split: list[dict[int, Outcome]] = [{} for _ in splits]
+        for (_, i), (outcomes, _) in zip(runs, done, strict=True):
+            by_split[i] |= outcomes
+        return by_split, any(drew for _, drew in done)
+
+    def _choose(self, results: dict[str, Any], first_scores: Any) -> None:
+        self.multimetric_ = isinstance(first_scores, dict)
+        if self.multimetric_:
+            stock.check_refit_names_a_metric(self, first_scores)
+        if self.refit or not self.multimetric_:
+            metric = self.refit if self.multimetric_ else "score"
+            self.best_index_ = stock.best_index(self, metric, results)
+            self.best_params_ = results["params"][self.best_index_]
+            if not callable(self.refit):
+                self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
+
+    def _refit(self, problem: Problem, task: Task) -> None:
+        self.best_estimator_ = configured(problem.estimator, self.best_params_)
+        started = time.perf_counter()
+        task.fit(self.best_estimator_, problem.X, problem.y, problem.fit_params)
+        self.refit_time_ = time.perf_counter() - started
+        if hasattr(self.best_estimator_, "feature_names_in_"):
+            self.feature_names_in_ = self.best_estimator_.feature_names_in_
+
+
+def _evaluate_group(
+    problem: Problem, candidates: list[Candidate], split: Any, task: Task, label: str
+) -> tuple[dict[int, Outcome], bool]:
+    """One job: a group of candidates on one split. With a `label`, print a line for each."""
+    estimator = configured(problem.estimator, candidates[0].params)
+    fold, scorer_drew = Fold(problem, estimator, split, task), False
+    if len(candidates) == 1:
+        outcomes = {candidates[0].index: fold.fit_and_score(estimator)}
+    else:
+        run = SharedRun(estimator, candidates, fold)
+        outcomes, scorer_drew = run.execute(), run.scorer_drew
+    for candidate in candidates:
+        if candidate.index not in outcomes:
+            alone = configured(problem.estimator, candidate.params)
+            outcomes[candidate.index] = fold.fit_and_score(alone)
+        if label:
+            print(label, _summary(candidate.params, outcomes[candidate.index]))
+    return outcomes, scorer_drew
+
+
+def _summary(params: dict[str, Any], outcome: Outcome) -> str:
+    test = outcome.scores.test
+    scores = test if isinstance(test, dict) else {"score": test}
+    parts = [
+        ", ".join(f"{name}={value}" for name, value in sorted(params.items())),
+        ", ".join(f"{name}={value:.3f}" for name, value in scores.items()),
+        outcome.stop_reason and f"stopped by {outcome.stop_reason} after epoch {outcome.n_iter}",
+        f"{outcome.fit_time:.1f} s",
+    ]
+    return "END " + "; ".join(filter(None, parts))
+
+
+def _record(outcome: Outcome) -> dict[str, Any]:
+    """Spell an outcome as scikit-learn does."""
+    scores = outcome.scores
+    record = {"test_scores": scores.test, "score_time": scores.seconds}
+    record |= {"fit_time": outcome.fit_time, "fit_error": outcome.error}
+    return record if scores.train is None else record | {"train_scores": scores.train}
+
+
+def _stop_columns(outcomes: list[list[Outcome]]) -> dict[str, np.ndarray]:
+    columns: dict[str, np.ndarray] = {}
+    for name, dtype in (("n_iter", float), ("best_iter", float), ("stop_reason", object)):
+        table = np.array([[getattr(each, name) for each in row] for row in outcomes], dtype=dtype)
+        columns |= {f"split{i}_{name}": column for i, column in enumerate(table.T)}
+        if dtype is float:
+            columns |= {f"mean_{name}": table.mean(axis=1), f"std_{name}": table.std(axis=1)}
+    return columns
