@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Sequence
 from enum import StrEnum
 
 import numpy as np
@@ -9,8 +10,16 @@ import numpy as np
 from .table import Table, parse_date, parse_number
 
 _FEW_LEVELS = 12
-_FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£¥]? ?[-+]?\d[\d.,' \u00a0\u202f]* ?[%$€£¥)]?")
-_FORMATTED_DATE = re.compile(r"\d{1,4}[/.-]\d{1,2}[/.-]\d{2,4}([ T].*)?")
+_FORMATTED_NUMBER = re.compile(
+    r"[-+(\u2212]?[$€£¥]?\s?[-+\u2212]?\d+([.,'\u2019\s]\d{2,3})*([.,]\d+)?([eE][-+]?\d+)?"
+    r"\s?[-%$€£¥)]?"
+)
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_FORMATTED_DATE = re.compile(
+    rf"(\d{{1,4}}[/.-]\d{{1,2}}[/.-]|\d\d?[ .-]+{_MONTH}[ -]|{_MONTH} \d\d?,? )"
+    r"\d{2,4}(,?[ T].*)?",
+    re.IGNORECASE,
+)
 
 
 class Kind(StrEnum):
@@ -24,15 +33,15 @@ def kind_of(table: Table, position: int) -> Kind:
     column = table.columns[position]
     if column.levels is None:
         return Kind.DATE if column.is_date else Kind.NUMBER
-    levels = table.used_levels(position)
+    # Like a dtype, the kind goes by the whole column, so that it does not depend on the split.
     if not column.is_declared_category:
-        if all(parse_number(level) is not None for level in levels):
+        if all(parse_number(level) is not None for level in column.levels):
             return Kind.NUMBER
-        if all(parse_date(level) is not None for level in levels):
+        if all(parse_date(level) is not None for level in column.levels):
             return Kind.DATE
-        if len(levels) > _FEW_LEVELS:
-            _refuse_misread_text(column.name, levels)
-    if len(levels) > max(50, 0.95 * np.count_nonzero(~np.isnan(table.values[:, position]))):
+        _refuse_misread_text(column.name, column.levels)
+    n_values = np.count_nonzero(~np.isnan(table.values[:, position]))
+    if len(table.used_levels(position)) > max(50, 0.95 * n_values):
         warnings.warn(
             f"Column {column.name!r} has a different text in nearly every row, like an ID or free "
             "text, so it is left out. Drop it, or encode it with your own `preprocessor`.",
@@ -43,7 +52,7 @@ def kind_of(table: Table, position: int) -> Kind:
     return Kind.CATEGORY
 
 
-def _refuse_misread_text(name: object, levels: list[str]) -> None:
+def _refuse_misread_text(name: object, levels: Sequence[str]) -> None:
     """As a category, a column of badly spelt numbers or dates would lose its order in silence."""
     for what, pattern, parse, fix in (
         ("dates", _FORMATTED_DATE, parse_date, "parse it as dates, saying whether days come first"),
@@ -55,7 +64,7 @@ def _refuse_misread_text(name: object, levels: list[str]) -> None:
         ),
     ):
         alike = sum(bool(pattern.fullmatch(text)) or parse(text) is not None for text in levels)
-        if alike >= 0.9 * len(levels):
+        if alike >= (0.9 if len(levels) > _FEW_LEVELS else 1) * len(levels):
             odd = [text for text in levels if parse(text) is None][:3]
             raise ValueError(
                 f"Column {name!r} looks like {what}, but holds text such as {odd} that cannot be "

@@ -4,6 +4,7 @@ A copy of a training row flatters validation, so copies stay on one side of the 
 repeat because the table has few possible rows are different: fresh data repeats them as well.
 """
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,7 @@ def find_repeats(X: Any, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarra
 
     None means that all rows differ.
     """
-    parts = [_values(part) for part in (X.values() if type(X) is dict else [X])]
-    hashes = _hash_rows(parts)
-    hashes = hashes if rows is None else hashes[rows]
+    hashes = hash_rows(X, rows)
     ordered = np.sort(hashes)
     repeated_hashes = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
     del ordered
@@ -40,30 +39,47 @@ def find_repeats(X: Any, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarra
     n_distinct = n_single + len(first)
     few = n_distinct <= max(_FEW_DISTINCT_ROWS, n_rows / _MANY_REPEATS)
     if not (few and n_single <= 0.02 * n_rows):
+        parts = [part.values if isinstance(part, Table) else part for part in _parts(X)]
         everyone = np.arange(n_rows) if rows is None else rows
         is_copy[repeated] = ~_likely_by_chance(parts, everyone, everyone[repeated[first]])[inverse]
     return originals, is_copy
 
 
-def _values(X: Any) -> Any:
-    return X.values if isinstance(X, Table) else X
+def _parts(X: Any) -> list[Any]:
+    return [X[key] for key in sorted(X)] if type(X) is dict else [X]
 
 
-def _hash_rows(parts: list[Any]) -> np.ndarray:
-    generator = np.random.default_rng(0)
-    hashes = np.zeros(parts[0].shape[0], dtype=np.uint64)
+def hash_rows(X: Any, rows: np.ndarray | None = None) -> np.ndarray:
+    generator, parts = np.random.default_rng(0), _parts(X)
+    hashes = np.zeros(parts[0].shape[0] if rows is None else len(rows), dtype=np.uint64)
     for part in parts:
         if sparse.issparse(part):
-            hashes += (part @ generator.uniform(1, 2, part.shape[1]) + 0.0).view(np.uint64)
+            chosen = part if rows is None else part[rows]
+            hashes += (chosen @ generator.uniform(1, 2, part.shape[1]) + 0.0).view(np.uint64)
             continue
-        factors = generator.integers(2**63, size=part[0].size, dtype=np.uint64) * np.uint64(2) + 1
-        for span in chunks(part):
+        texts = _level_hashes(part) if isinstance(part, Table) else {}
+        values = part.values if isinstance(part, Table) else part
+        factors = generator.integers(2**63, size=values[0].size, dtype=np.uint64) * np.uint64(2) + 1
+        for span in chunks(values[: len(hashes)]):
+            chosen = values[span if rows is None else rows[span]]
             # Adding zero makes -0.0 and 0.0 one value.
-            cells = np.add(part[span], 0.0, dtype=np.float64, order="C").reshape(-1, len(factors))
+            cells = np.add(chosen, 0.0, dtype=np.float64, order="C").reshape(-1, len(factors))
+            cells[np.isnan(cells)] = -np.inf  # NaN has many bit patterns
+            for position, by_code in texts.items():
+                cells[:, position] = by_code[cells[:, position].clip(-1).astype(int)]
             bits = cells.view(np.uint64)
             bits ^= bits >> np.uint64(32)  # round numbers differ only in their high bits
             hashes[span] += bits @ factors
     return hashes
+
+
+def _level_hashes(table: Table) -> dict[int, np.ndarray]:
+    """A level's code depends on the other rows; its text does not. The last entry is for NaN."""
+    return {
+        position: np.array([*(zlib.crc32(ascii(text).encode()) for text in column.levels), -np.inf])
+        for position, column in enumerate(table.columns)
+        if column.levels is not None
+    }
 
 
 def _likely_by_chance(parts: list[Any], everyone: np.ndarray, rows: np.ndarray) -> np.ndarray:

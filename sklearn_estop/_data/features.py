@@ -20,6 +20,10 @@ def is_frame(X: Any) -> bool:
     return nw.dependencies.is_into_dataframe(X)
 
 
+def is_series(X: Any) -> bool:
+    return nw.dependencies.is_into_series(X)
+
+
 def is_named_inputs(X: Any) -> bool:
     return isinstance(X, Mapping) and not sparse.issparse(X)  # the DOK format is a dict
 
@@ -27,11 +31,15 @@ def is_named_inputs(X: Any) -> bool:
 def indexable(X: Any) -> Any:
     """Return X as it is, or in the nearest form whose rows can be taken. Copies no array."""
     if isinstance(X, np.ma.MaskedArray):
-        return X.astype(float).filled(np.nan)
+        return np.ma.filled(X.astype(float), np.nan)
     if isinstance(X, np.ndarray):
         return np.asarray(X)
     if sparse.issparse(X):
-        return X.tocsr()
+        X = X.tocsr()
+        if not X.has_canonical_format:  # SciPy would put it in order in place, on first use
+            X = X.copy()
+            X.sum_duplicates()
+        return X
     if is_named_inputs(X):
         return {key: indexable(part) for key, part in X.items()}
     if hasattr(X, "detach"):  # a tensor; NumPy has no bfloat16
@@ -40,7 +48,7 @@ def indexable(X: Any) -> Any:
             entries = X.to_sparse_coo().coalesce()
             return sparse.csr_array((entries.values().numpy(), entries.indices().numpy()), X.shape)
         return (X.float() if X.is_floating_point() and X.element_size() < 4 else X).numpy()
-    if isinstance(X, list) or is_frame(X) or nw.dependencies.is_into_series(X):
+    if isinstance(X, list) or is_frame(X) or is_series(X):
         return X
     return list(X) if isinstance(X, tuple) else np.asarray(X)
 
@@ -109,13 +117,21 @@ def read_numbers(X: Any, name: str = "X", flat: bool = False) -> Any:
         if X.dtype.kind not in "fiub":
             cells = read_array(_flattened(X))
             X = cells.numbers(range(cells.shape[1])).reshape(X.shape)
+    elif X.ndim == 1:
+        _as_array(X.toarray(), name)
     _check_size(X, name)
     _check_finite(X, name, table, allow_nan=False)
     return X
 
 
 def _as_array(X: Any, name: str, flat: bool = False) -> np.ndarray:
-    array = np.asarray(X)
+    try:
+        array = np.asarray(X)
+    except ValueError as error:
+        raise ValueError(
+            f"The rows of {name} differ in length or shape. Pad them, or pass a `preprocessor` "
+            "that does."
+        ) from error
     if array.dtype.kind == "U" and isinstance(X, list):
         array = np.array(X, dtype=object)
     if array.ndim < 2 and not (flat and array.ndim):

@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from .._memory import require_room
 from .features import count_rows, indexable, read_numbers, read_table, take, view
 from .preparation import TablePreparation
 from .sample import Sample
 from .table import Table
 
 _ROWS_TO_FIT_ON = 20_000
+_ONE_HOT_COLUMNS = 48
 
 
 def read_for(preprocessor: Any, X: Any, name: str = "X") -> Any:
@@ -25,24 +27,48 @@ def fit_transform(preprocessor: Any, train: Sample, y: np.ndarray, rng: np.rando
     if preprocessor is None:
         return view(X, train.rows)
     if not isinstance(preprocessor, TablePreparation):
-        return _checked(preprocessor.fit_transform(train.own_X, y), n_rows)
+        try:
+            return _checked(preprocessor.fit_transform(train.own_X, y), n_rows)
+        except MemoryError as error:
+            error.add_note(
+                "The preprocessor's output does not fit in memory. Is an ID column being one-hot "
+                "encoded? Drop it, or set sparse_output=True or max_categories."
+            )
+            raise
     rows = np.arange(n_rows) if train.rows is None else train.rows
     if isinstance(X, Table) and X.is_numeric and n_rows > _ROWS_TO_FIT_ON:
         some = np.sort(rng.choice(n_rows, _ROWS_TO_FIT_ON, replace=False))
         preprocessor.set_params(drop_constant=False).fit(X[rows[some]], train.y[some])
         return transform(preprocessor, X, train.rows)
+    if isinstance(X, Table):
+        _require_room_to_prepare(X, n_rows)
     return preprocessor.fit_transform(X[rows], train.y)
 
 
-def transform(preprocessor: Any, X: Any, rows: np.ndarray | None = None) -> Any:
-    """Return the module's inputs for these rows of an X that `read_for` returned."""
+def _require_room_to_prepare(table: Table, n_rows: int) -> None:
+    widths = (min(len(column.levels or "1"), _ONE_HOT_COLUMNS) for column in table.columns)
+    require_room(
+        n_rows * (8 * sum(widths) + 32 * table.shape[1]),  # the result and its working copies
+        f"Preparing {n_rows:,} rows of {table.shape[1]:,} columns, with text one-hot encoded,",
+        "Use fewer rows or columns, or a `preprocessor` with sparse output.",
+    )
+
+
+def transform(
+    preprocessor: Any, X: Any, rows: np.ndarray | None = None, protect: bool = True
+) -> Any:
+    """Return the module's inputs for these rows of an X that `read_for` returned.
+
+    With `protect`, the user's preprocessor gets a copy, as it may work in place.
+    """
     if preprocessor is None:
         return view(X, rows)
     if isinstance(preprocessor, TablePreparation):
         if (X.shape[0] if rows is None else len(rows)) > _ROWS_TO_FIT_ON:
             return view(X, rows, preprocessor.transform)
         return preprocessor.transform(X if rows is None else X[rows])
-    X = X if rows is None else take(X, rows)
+    if rows is not None or protect:
+        X = take(X, np.arange(count_rows(X)) if rows is None else rows)
     return _checked(preprocessor.transform(X), count_rows(X))
 
 

@@ -1,7 +1,6 @@
 """X, y and weights that have been read, and the two sides made of them."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from . import split
+from .copies import hash_rows
 from .features import concatenate, is_frame, is_named_inputs, take
 from .table import Table, read_array, read_frame
 
@@ -48,6 +48,12 @@ class Sample:
         if not self.weight.any():
             raise ValueError(f"{name} must give some row a non-zero weight, but all are zero.")
         return self.subset(self.weight > 0)
+
+    def hashes(self) -> np.ndarray:
+        """Return a number for each row, which equal rows share in any table."""
+        if _is_comparable(self.features):
+            return hash_rows(self.features, self.rows)
+        return hash_rows(_comparable(self.own_X))
 
     @cached_property
     def own_X(self) -> Any:
@@ -98,34 +104,9 @@ def divide(
         f"Too few distinct rows or groups to hold any out (n_samples={len(sample.y)}): training on "
         "all of them, without validation. Pass X_val, or validation_fraction=None.",
         UserWarning,
-        stacklevel=4,
+        stacklevel=5,
     )
     return sample, None
-
-
-def divide_as_before(
-    sample: Sample,
-    held_before: np.ndarray,
-    n_rows_before: int,
-    how: Any,
-    groups: np.ndarray | None,
-    divide_afresh: Callable[[Sample], tuple[Sample, Sample | None]],
-) -> tuple[Sample, Sample | None]:
-    """Split for a warm start, so that no row that was trained on is now held out."""
-    n_rows = len(sample.y)
-    if (
-        not isinstance(how, str)
-        or n_rows < n_rows_before
-        or (how == "tail" and n_rows > n_rows_before)
-    ):
-        return divide_afresh(sample)  # seeded as before, so the same rows give the same split
-    held = np.zeros(n_rows, dtype=bool)
-    held[held_before] = True
-    if groups is not None:
-        held = np.isin(groups, groups[held])
-    return sample.subset(~held).without_weightless_rows(), sample.subset(
-        held
-    ).without_weightless_rows()
 
 
 def _strata(y: np.ndarray) -> np.ndarray:
@@ -136,15 +117,19 @@ def _strata(y: np.ndarray) -> np.ndarray:
     return np.where(y.any(axis=1), y[:, rarest_first].argmax(axis=1) + 1, 0)
 
 
+def _is_comparable(X: Any) -> bool:
+    if is_named_inputs(X):
+        return all(map(_is_comparable, X.values()))
+    if isinstance(X, np.ndarray):
+        return X.dtype.kind in "fiub"
+    return isinstance(X, Table) or sparse.issparse(X)
+
+
 def _comparable(X: Any) -> Any:
     """Return numbers that are equal where rows of X are, whatever a preprocessor would take."""
     if is_named_inputs(X):
         return {key: _comparable(part) for key, part in X.items()}
-    if (
-        isinstance(X, Table)
-        or sparse.issparse(X)
-        or (isinstance(X, np.ndarray) and X.dtype.kind in "fiub")
-    ):
+    if _is_comparable(X):
         return X
     try:
         return (

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .copies import find_repeats
-from .table import read_array
+from .table import as_text
 
 
 def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
@@ -21,11 +21,18 @@ def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
         raise ValueError(
             f"groups must have shape ({n_rows},), one for each row; got {given.shape}."
         )
-    codes = read_array(given.reshape(-1, 1)).values[:, 0]
-    if np.isnan(codes).any():
-        row = np.flatnonzero(np.isnan(codes))[0]
+    if given.dtype.kind not in "fiubMm":
+        # As text, so that 7 and "7 " are one group. "NA" is a name like any other.
+        texts = [
+            as_text(cell) or (cell.strip() if isinstance(cell, str) else "")
+            for cell in np.asarray(groups, dtype=object).ravel().tolist()
+        ]
+        given = np.array(texts, dtype=np.dtypes.StringDType())
+    missing = given == "" if given.dtype.kind == "T" else given != given
+    if missing.any():
+        row = np.flatnonzero(missing)[0]
         raise ValueError(f"groups has a missing value in row {row}. Give every row a group.")
-    return np.unique(codes, return_inverse=True)[1]
+    return np.unique(given.ravel(), return_inverse=True)[1]
 
 
 def random_split(

@@ -4,9 +4,10 @@ import datetime
 import math
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cache
 from numbers import Real
 from typing import Any
 
@@ -18,6 +19,7 @@ _BLANK = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"}
 _BLANK_AMONG_NUMBERS = {"none", "?", "-", "--", "."}
 _TRUTH = {"true": 1.0, "false": 0.0}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
 _SECONDS_A_DAY = 86_400
 
 
@@ -64,6 +66,34 @@ class Table:
         translated[present] = np.array([meaning(text) for text in texts], dtype=float)[inverse]
         return translated
 
+    def look_up(self, position: int, codes: Mapping[str, int], unseen: int) -> np.ndarray:
+        """Map a category's levels to their fitted `codes`.
+
+        A reader that sees only "007" or "True" in a column makes numbers of them, so a level
+        that is not found is looked up by its value.
+        """
+        column = self.columns[position]
+
+        @cache
+        def by_value() -> dict[float | None, int]:
+            return {
+                value: code for text, code in codes.items() if (value := _value(text)) is not None
+            }
+
+        def code_of(text: str) -> int:
+            if text in codes:
+                return codes[text]
+            if column.levels is None and not by_value():
+                found = "dates" if column.is_date else "numbers"
+                raise ValueError(
+                    f"Column {column.name!r} holds {found}, but in fit it held text such as "
+                    f"{list(codes)[:3]}. Pass it as it was in fit."
+                )
+            value = _value(text)
+            return unseen if value is None else by_value().get(value, unseen)
+
+        return self.translate(position, code_of)
+
     def numbers(self, positions: Sequence[int], dates: bool = False) -> np.ndarray:
         """Return these columns as float64, reading any text in them as numbers or dates."""
         numbers = self.values[:, positions].astype(np.float64, copy=False)
@@ -98,10 +128,20 @@ def _wrong_type(column: Column, found: str, needed: str) -> str:
     )
 
 
+def _value(text: str) -> float | None:
+    value = parse_number(text)
+    value = parse_date(text) if value is None else value
+    return None if value is None or math.isnan(value) else value
+
+
 def parse_number(text: str) -> float | None:
+    """Read a number, a truth value, or a time of day or duration as seconds."""
     lowered = text.lower()
     if lowered in _BLANK_AMONG_NUMBERS:
         return math.nan
+    if clock := _DURATION.fullmatch(text):
+        days, hours, minutes, seconds = (float(part or 0) for part in clock.groups())
+        return days * _SECONDS_A_DAY + hours * 3600 + minutes * 60 + seconds
     try:
         return None if "_" in text else float(_TRUTH.get(lowered, text))
     except ValueError:
@@ -127,7 +167,8 @@ def as_text(value: Any) -> str | None:
     if isinstance(value, bool | np.bool_):
         return str(int(value))
     if isinstance(value, Real | Decimal) and math.isfinite(value):
-        return str(int(value)) if value == int(value) else repr(float(value))  # type: ignore[call-overload]
+        whole = int(value)  # type: ignore[arg-type]
+        return str(whole) if value == whole else repr(float(value))
     text = "" if value is None else unicodedata.normalize("NFC", str(value)).strip()
     return None if text.lower() in _BLANK else text
 
@@ -145,8 +186,8 @@ def read_frame(native: Any) -> Table:
 def read_array(array: np.ndarray) -> Table:
     if array.dtype.kind in "fiub":
         return Table(array, [Column(position) for position in range(array.shape[1])])
-    if array.dtype.kind == "M":
-        array = array.astype("datetime64[us]")
+    if array.dtype.kind in "Mm":  # in other units, `tolist` gives integers
+        array = array.astype(f"{array.dtype.kind}8[us]")
     columns = (_read_cells(position, cells.tolist()) for position, cells in enumerate(array.T))
     return _join(columns, array.shape)
 
@@ -168,6 +209,8 @@ def _read_series(series: nw.Series) -> tuple[Column, np.ndarray]:
     elif dtype in (nw.Datetime, nw.Date):
         column = replace(column, is_date=True)
         values[present] = known.dt.timestamp("us").to_numpy() / 1e6 / _SECONDS_A_DAY
+    elif dtype == nw.Duration:
+        values[present] = known.to_numpy() / np.timedelta64(1, "s")
     else:
         column, values[present] = _read_cells(series.name, known.to_list())
         column = replace(column, is_declared_category=dtype in (nw.Categorical, nw.Enum))

@@ -1,7 +1,9 @@
 """The one place where y and the weights come in."""
 
 import math
+import unicodedata
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,8 @@ from scipy import sparse
 from sklearn.utils import column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
 
-from .features import indexable, is_frame
+from .._memory import require_room
+from .features import indexable, is_frame, is_series
 from .table import as_text, read_array, read_frame
 
 _ID_LIKE_FROM_CLASSES = 200
@@ -19,7 +22,13 @@ def _as_array(y: Any, name: str) -> np.ndarray:
     if y is None:
         raise ValueError(f"This estimator requires y to be passed, but the target {name} is None.")
     y = indexable(y)
-    array = y.toarray() if sparse.issparse(y) else np.asarray(y)
+    if sparse.issparse(y):
+        what = f"As a dense array, {name} of shape {y.shape}"
+        require_room(math.prod(y.shape) * (y.dtype.itemsize + 3), what, "Use fewer of its columns.")
+        y = y.toarray()
+    array = np.asarray(y)
+    if array.dtype.kind == "U" and isinstance(y, list) and {*map(type, y)} - {str, np.str_}:
+        array = np.array(y, dtype=object)  # or NaN among text would become the label "nan"
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}.")
     if array.ndim not in (1, 2) or 0 in array.shape[1:]:
@@ -36,19 +45,19 @@ def _refuse_missing(missing: np.ndarray, name: str) -> None:
         )
 
 
-def read_values(y: Any, name: str = "y") -> np.ndarray:
-    """Read a regression target as floats, of shape (n,) or (n, n_outputs > 1)."""
+def read_values(y: Any, name: str = "y", fix: str = "Correct or drop such rows.") -> np.ndarray:
+    """Read a regression target or weights as floats, of shape (n,) or (n, n_outputs > 1)."""
     values = _as_array(y, name)
     values = values.reshape(len(values), math.prod(values.shape[1:]))
     if values.dtype.kind not in "fiub":
         table = read_frame(y) if is_frame(y) else read_array(values)
+        if is_series(y) and y.name not in (None, ""):
+            table = replace(table, columns=[replace(table.columns[0], name=y.name)])
         try:
             values = table.numbers(range(table.shape[1]))
         except ValueError as error:
-            cause = str(error).partition(", where")[0]
-            raise ValueError(
-                f"{name} must hold numbers. {cause}. For labels, use EarlyStoppingClassifier."
-            ) from None
+            cause = str(error).partition(", where")[0].partition(". Replace")[0]
+            raise ValueError(f"{name} must hold numbers. {cause}. {fix}") from None
     _refuse_missing(~np.isfinite(values), name)
     if values.dtype not in (np.float32, np.float64):
         values = values.astype(np.float64)
@@ -90,6 +99,8 @@ def read_labels(y: Any, name: str = "y") -> np.ndarray:
             labels = np.array(cells)
         elif not all(texts):
             raise ValueError(f"{name} mixes text and numbers. Convert all its labels to one type.")
+        else:
+            _refuse_labels_spelt_twice(distinct, name)
     if labels.dtype.kind == "f":
         _refuse_missing(~np.isfinite(labels), name)
         if (labels % 1).any():
@@ -98,6 +109,17 @@ def read_labels(y: Any, name: str = "y") -> np.ndarray:
                 "convert the labels to integers or text."
             )
     return labels
+
+
+def _refuse_labels_spelt_twice(labels: set[str], name: str) -> None:
+    spellings: dict[str, str] = {}
+    for label in sorted(labels):
+        other = spellings.setdefault(unicodedata.normalize("NFC", label).strip(), label)
+        if other != label:
+            raise ValueError(
+                f"{name} has the labels {other!a} and {label!a}, which differ only in spaces or in "
+                "how an accent is stored. Spell them alike, for example with str.strip."
+            )
 
 
 def find_classes(labels: np.ndarray) -> np.ndarray:
@@ -138,14 +160,14 @@ def encode_labels(labels: np.ndarray, classes: np.ndarray, name: str = "y") -> n
 def read_weights(weight: Any, n_rows: int, name: str) -> np.ndarray | None:
     if weight is None:
         return None
-    weight = np.asarray(indexable(weight), dtype=np.float64)
-    if weight.ndim == 0:
+    weight = indexable(weight)
+    if getattr(weight, "shape", None) == ():
         weight = np.full(n_rows, weight)
+    weight = read_values(weight, name).astype(np.float64, copy=False)
     if weight.shape != (n_rows,):
         raise ValueError(
             f"{name} must have shape ({n_rows},), one for each row; got {weight.shape}."
         )
-    _refuse_missing(~np.isfinite(weight), name)
     if (weight < 0).any():
         raise ValueError(f"Negative values in data passed to {name}; weights must be >= 0.")
     return weight

@@ -1,6 +1,7 @@
 """What the classifier and the regressor share: the story of `fit`, and of a prediction."""
 
 import time
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +15,7 @@ from .._data import preprocessing
 from .._data.features import count_rows, indexable
 from .._data.preparation import TablePreparation
 from .._data.sample import Sample
+from .._memory import require_room
 from .._training.task import Task
 from ..rules import MaxIter
 from ..rules._monitor import Monitor
@@ -26,6 +28,8 @@ from .reading import ReadsData
 from .refit import refit_on_all_rows
 from .routed import declared_parameters as _declared_parameters  # noqa: F401
 from .sklearn_callbacks import SupportsCallbacks
+
+_ROWS_TO_LEARN_A_SCALE = 5
 
 
 class BaseEarlyStopping(ShowsStop, SupportsCallbacks, ReadsData):
@@ -90,10 +94,24 @@ class BaseEarlyStopping(ShowsStop, SupportsCallbacks, ReadsData):
             draft.preprocessor_.set_params(drop_constant=False)
         train = draft._read(X, y, sample_weight, **target_options).without_weightless_rows()
         draft.validation_indices_ = None
+        if not hasattr(draft, "net_"):
+            draft._warn_if_scaled_by_few_rows(train)
         fitting = Fitting(self, draft, train, None, started)
         stop = fitting.execute(Monitor([MaxIter(1)]), [], averaging=False, snapshot_dir=None)
         report.warn_if_unfinished(stop, self.stop_message_, fitting.run.epochs, had_rules=False)
         return self
+
+    def _warn_if_scaled_by_few_rows(self, train: Sample) -> None:
+        if len(train.y) < _ROWS_TO_LEARN_A_SCALE and (
+            isinstance(self.preprocessor_, TablePreparation) or self._task(train).scale is not None
+        ):
+            warnings.warn(
+                "The first call of partial_fit fixes the scaling of the data for good, and it has "
+                f"only {len(train.y)} row(s). Start with a larger chunk, or scale the data "
+                "yourself and set preprocessor=None (and for a regressor scale_target=False).",
+                UserWarning,
+                stacklevel=4,
+            )
 
     def _map_scores(self, function: str, X: Any, **options: Any) -> np.ndarray:
         """Run the module on X, and apply the task's method of this name to its scores."""
@@ -103,9 +121,16 @@ class BaseEarlyStopping(ShowsStop, SupportsCallbacks, ReadsData):
         raw, inputs = vars(self).get("_prepared", (None, None))
         if X is not raw or raw is None:
             X = indexable(X)
-            count_rows(X)
-            inputs = preprocessing.transform(self.preprocessor_, self._read_features(X, "X", False))
+            self._require_room_for_result(function, count_rows(X))
+            features = self._read_features(X, "X", first=False)
+            inputs = preprocessing.transform(self.preprocessor_, features, protect=False)
         return self.net_.map_scores(partial(getattr(self.net_.task, function), **options), inputs)
+
+    def _require_room_for_result(self, function: str, n_rows: int) -> None:
+        task = self.net_.task
+        if function != "predictions" or task.kind != "classes":
+            what = f"A result of {n_rows:,} rows and {task.width:,} columns"
+            require_room(2 * 8 * n_rows * task.width, what, "Predict a part of the rows at a time.")
 
     @abstractmethod
     def _decode(self, y: np.ndarray) -> np.ndarray:

@@ -108,7 +108,7 @@ _ALLOWED: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda v: (
             _among(v, "random", "tail") or (hasattr(v, "split") and not isinstance(v, str | type))
         ),
-        '"random", "tail" or a scikit-learn splitter',
+        '"random", "tail" or a scikit-learn splitter (the share is validation_fraction)',
     ),
     "scoring": (
         lambda v: callable(v) or _among(v, "loss") or _among(v, *get_scorer_names()),
@@ -176,8 +176,8 @@ def check_parameters(params: Mapping[str, Any], declared: Iterable[str]) -> None
         if name in _ALLOWED:
             holds, allowed = _ALLOWED[name]
             require(holds(value), name, value, allowed)
-    as_rules(params["rules"])
-    choose_device(params["device"])
+    as_rules(params.get("rules"))  # a subclass may declare fewer parameters
+    choose_device(params.get("device", "cpu"))
 
 
 def choose_device(device: Any) -> torch.device:

@@ -1,25 +1,41 @@
 """Reads the arguments of `fit`, holds them to what was fitted, and splits them."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.utils.validation import validate_data
 
 from .._data import preprocessing
+from .._data.earlier_split import EarlierSplit
 from .._data.features import count_rows, indexable, is_named_inputs
-from .._data.sample import Sample, divide, divide_as_before
+from .._data.layout import Layout, is_ragged
+from .._data.sample import Sample, divide
 from .._data.split import read_groups
 from .._data.targets import read_weights
+from .._training.mlp import MLP
+from .._training.probe import require_room_to_train
 from .._training.seeding import Purpose, Seeds
 from .parameters import choose_device
 from .state import HasFittedState
 
+_WIDE = 10_000
+
 
 class ReadsData(HasFittedState, ABC):
-    _input_shape: Any
+    _layout: Layout
+    _earlier_split: EarlierSplit
     validation_indices_: np.ndarray | None
-    _n_rows_split: int
+
+    @abstractmethod
+    def _encode(self, y: Any, name: str, first: bool, **options: Any) -> np.ndarray:
+        """Check y and return it as the loss takes it. The `first` y defines the classes."""
+
+    def _with_fixed_weights(self, sample: Sample) -> Sample:
+        """Apply the weights that do not depend on the split."""
+        return sample
 
     def _read(self, X: Any, y: Any, weight: Any, suffix: str = "", **target_options: Any) -> Sample:
         first = not suffix and not hasattr(self, "net_")
@@ -33,6 +49,7 @@ class ReadsData(HasFittedState, ABC):
                 f"y{suffix} has {len(encoded)}."
             )
         if first:
+            self._require_room_for_builtin_module(features)
             self._target_shape = encoded.shape[1:]
         elif encoded.shape[1:] != self._target_shape:
             raise ValueError(
@@ -44,26 +61,42 @@ class ReadsData(HasFittedState, ABC):
 
     def _read_features(self, X: Any, name: str, first: bool) -> Any:
         """Check X against the training data's layout, or record that layout."""
-        shape = _layout(X)
         # Arrays of the fitted shape are the common case, and validate_data is slow for one row.
-        settled = not first and type(X) is np.ndarray and shape == self._input_shape
+        settled = not first and type(X) is np.ndarray and X.shape[1:] == self._layout.row_shape
         if not settled or hasattr(self, "feature_names_in_"):
-            if shape == () and not self._has_own_preprocessor():
-                preprocessing.read_for(self.preprocessor_, X, name)  # explains a 1-D array best
-            try:
-                validate_data(self, X, reset=first, skip_check_array=True)
-            except ValueError as error:
-                raise ValueError(
-                    f"{name} does not match: {error}" if name != "X" else error
-                ) from None
-        if first:
-            self._input_shape = shape
-        elif None not in (shape, self._input_shape) and not _agree(shape, self._input_shape):
-            raise ValueError(
-                f"The rows of {name} have the layout {shape}, but the model was fitted on "
-                f"{self._input_shape}."
-            )
+            self._check_layout(X, name, first)
         return preprocessing.read_for(self.preprocessor_, X, name)
+
+    def _check_layout(self, X: Any, name: str, first: bool) -> None:
+        layout = Layout.of(X, name)
+        if layout.row_shape == () and not self._has_own_preprocessor():
+            preprocessing.read_for(self.preprocessor_, X, name)  # explains a 1-D array best
+        if first:
+            self._layout = layout
+        else:
+            self._layout.check(layout, name)
+        if is_named_inputs(X) or (first and is_ragged(X)):
+            return
+        # scikit-learn refuses or ignores names that are not all text. The layout has checked them.
+        checked = np.empty((1, *layout.row_shape)) if layout.odd_names else X
+        try:
+            validate_data(self, checked, reset=first, skip_check_array=True)
+        except ValueError as error:
+            raise ValueError(f"{name} does not match: {error}" if name != "X" else error) from None
+
+    def _require_room_for_builtin_module(self, features: Any) -> None:
+        """Other modules are checked once built, but building this one could be too much."""
+        if self.module not in (None, MLP) or self._has_own_preprocessor():
+            return
+        sizes = {
+            name.removeprefix("module__"): getattr(self, name)
+            for name in {"module__hidden_layer_sizes"} & set(self._extra)
+        }
+        width = math.prod(getattr(features, "shape", ())[1:])
+        if sizes or width > _WIDE:
+            with torch.device("meta"):
+                module = MLP(width, 1, **sizes)
+            require_room_to_train(module, choose_device(self.device))
 
     def _read_validation(self, X: Any, y: Any, weight: Any) -> Sample | None:
         if X is None and y is None and weight is None:
@@ -77,58 +110,25 @@ class ReadsData(HasFittedState, ABC):
     def _split(
         self, sample: Sample, given: Sample | None, groups: Any
     ) -> tuple[Sample, Sample | None]:
-        earlier, self.validation_indices_ = getattr(self, "validation_indices_", None), None
         if getattr(self, "_was_refitted", False):
             raise ValueError(
                 "warm_start cannot continue a refitted model, which has been trained on its "
                 "validation rows. Set refit=False for a fit that you mean to continue."
             )
-        if given is not None or self.validation_fraction is None:
-            return sample.without_weightless_rows(), given
-        seeds = Seeds(self._seed, choose_device("cpu"))
-
-        def fresh(part: Sample) -> tuple[Sample, Sample | None]:
-            with seeds.globally(Purpose.SPLIT):  # for a splitter without a random_state
-                how, share = self.validation_split, self.validation_fraction
-                return divide(
-                    part,
-                    how,
-                    share,
-                    numbered,
-                    hasattr(self, "classes_"),
-                    seeds.generator(Purpose.SPLIT),
-                )
-
-        numbered = read_groups(groups, len(sample.y))
-        if earlier is None:
-            train, valid = fresh(sample)
+        if given is None and self.validation_fraction is not None:
+            train, held = self._hold_out(sample, read_groups(groups, len(sample.y)))
         else:
-            train, valid = divide_as_before(
-                sample, earlier, self._n_rows_split, self.validation_split, numbered, fresh
-            )
-        self._n_rows_split = len(sample.y)
-        if valid is not None:
-            self.validation_indices_ = np.asarray(valid.rows, dtype=np.intp)
-        return train, valid
+            train, held = sample.without_weightless_rows(), None
+        self._earlier_split = EarlierSplit.of(sample, held)
+        self.validation_indices_ = None if held is None else self._earlier_split.held
+        return train, held or given
 
-    @abstractmethod
-    def _encode(self, y: Any, name: str, first: bool, **options: Any) -> np.ndarray:
-        """Check y and return it as the loss takes it. The `first` y defines the classes."""
-
-    def _with_fixed_weights(self, sample: Sample) -> Sample:
-        """Apply the weights that do not depend on the split."""
-        return sample
-
-
-def _layout(X: Any) -> Any:
-    """Return the shape of one row, by key for a dict, or None if X does not tell."""
-    if is_named_inputs(X):
-        return {key: _layout(part) for key, part in X.items()}
-    return tuple(X.shape[1:]) if hasattr(X, "shape") else None
-
-
-def _agree(layout: Any, fitted: Any) -> bool:
-    """Later axes may differ: sequences and images can have another length."""
-    if isinstance(layout, dict) and isinstance(fitted, dict):
-        return layout.keys() == fitted.keys()
-    return type(layout) is type(fitted) and len(layout) == len(fitted)
+    def _hold_out(self, sample: Sample, groups: np.ndarray | None) -> tuple[Sample, Sample | None]:
+        how, stratify = self.validation_split, hasattr(self, "classes_")
+        seeds = Seeds(self._seed, torch.device("cpu"))
+        generator = seeds.generator(Purpose.SPLIT)
+        with seeds.globally(Purpose.SPLIT):  # for a splitter without a random_state
+            train, held = divide(sample, how, self.validation_fraction, groups, stratify, generator)
+        if held is None or not hasattr(self, "_earlier_split"):
+            return train, held
+        return self._earlier_split.amend(sample, train, held, how, groups)

@@ -89,7 +89,9 @@ class EarlyStoppingRegressor(MultiOutputMixin, RegressorMixin, BaseEarlyStopping
         return self._map_scores("predictions", X)
 
     def _encode(self, y: Any, name: str, first: bool, **options: Any) -> np.ndarray:
-        return targets.read_values(y, name)
+        return targets.read_values(
+            y, name, "Correct such rows, or for labels use EarlyStoppingClassifier."
+        )
 
     def _decode(self, y: np.ndarray) -> np.ndarray:
         return y
@@ -97,4 +99,4 @@ class EarlyStoppingRegressor(MultiOutputMixin, RegressorMixin, BaseEarlyStopping
     def _task(self, train: Sample) -> Task:
         scaled = self.criterion is None if self.scale_target == "auto" else self.scale_target
         center, scale = targets.standardisation(train.y, train.weight) if scaled else (None, None)
-        return Task("values", train.y[0].size, center, scale)
+        return Task("values", train.y[0].size, center, scale, self.scale_target == "auto")

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-from functools import cache
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator
@@ -11,7 +10,6 @@ from .._training.callbacks import copy_callbacks
 from .parameters import is_routed, unknown_parameter
 
 
-@cache
 def declared_parameters(kind: type) -> tuple[str, ...]:
     arguments = inspect.signature(kind).parameters.values()
     return tuple(argument.name for argument in arguments if argument.kind != argument.VAR_KEYWORD)
@@ -38,6 +36,14 @@ class TakesRoutedParameters(BaseEstimator):
         for name in ordinary:
             if name.partition("__")[0] not in declared:
                 raise unknown_parameter(name, declared)
+            owner, nested, _ = name.partition("__")
+            if nested and not hasattr(
+                value := params.get(owner, getattr(self, owner)), "set_params"
+            ):
+                raise ValueError(
+                    f"{name} cannot be set, because {owner}={value!r} has no parameters. Set "
+                    f"{owner} itself."
+                )
         super().set_params(**ordinary)
         self.__dict__.update(extra, _extra=tuple(dict.fromkeys([*self._extra, *extra])))
         return self

@@ -33,6 +33,13 @@ class ValidationScorer:
             score = float(
                 self._scorer(self._estimator, self._valid.own_X, self._y, **self._weights)
             )
+        except TypeError as error:
+            if not (self._weights and "sample_weight" in str(error)):
+                raise
+            raise ValueError(
+                f"scoring={self._estimator.scoring!r} takes no sample_weight, so it would ignore "
+                'sample_weight and class_weight. Choose a metric that does, or scoring="loss".'
+            ) from error
         except ValueError as error:
             if self._has_worked:
                 raise

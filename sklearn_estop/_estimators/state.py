@@ -15,10 +15,10 @@ from .routed import TakesRoutedParameters, declared_parameters
 PICKLE_FORMAT = 1
 _PRIVATE_FITTED = (
     "_seed",
-    "_input_shape",
+    "_layout",
     "_target_shape",
     "_label_dtype",
-    "_n_rows_split",
+    "_earlier_split",
     "_was_refitted",
 )
 

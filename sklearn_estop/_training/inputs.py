@@ -1,5 +1,6 @@
 """Turns arrays into the tensors that a module takes."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
+
+from .._memory import require_room
 
 Inputs = Tensor | dict[str, Tensor]
 
@@ -47,11 +50,17 @@ class InputTypes:
         if not isinstance(values, np.ndarray):
             if self.keep_sparse:
                 return _sparse_tensor(values).to(self.device, dtype)
+            require_room(
+                2 * math.prod(values.shape) * dtype.itemsize,
+                f"Made dense for the module, a batch of shape {values.shape}",
+                "Lower batch_size, or use the built-in module or an nn.Sequential that starts with "
+                "nn.Linear: these take sparse batches.",
+            )
             values = values.astype(_NUMPY.get(dtype, np.float64)).toarray()
         if dtype == torch.int64 and values.dtype.kind == "f" and not is_whole(values):
             raise ValueError("The module takes integer ids, but X holds fractions.")
         # Always a copy: the user's array may be read-only, and a module may write to its input.
-        copied = np.array(values, dtype=_NUMPY.get(dtype, np.float64), order="C")
+        copied: np.ndarray = np.array(values, dtype=_NUMPY.get(dtype, np.float64), order="C")
         return torch.from_numpy(copied).to(self.device, dtype, non_blocking=True)
 
 

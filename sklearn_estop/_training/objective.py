@@ -8,15 +8,41 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from .inputs import InputTypes
-from .task import Ending, Task, main_output, one_logit_per_class
+from .task import Ending, Task, log_odds, main_output, one_logit_per_class
 
 _BINARY = (nn.BCEWithLogitsLoss, nn.BCELoss, nn.SoftMarginLoss)
-_ELEMENTWISE = (
-    *_BINARY,
-    *(nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss, nn.MultiLabelSoftMarginLoss),
-)
+_DISTANCES = (nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss)
+_ELEMENTWISE = (*_BINARY, *_DISTANCES, nn.MultiLabelSoftMarginLoss)
+_CLASS_OF_FUNCTION: dict[Any, type] = {
+    functional.cross_entropy: nn.CrossEntropyLoss,
+    functional.nll_loss: nn.NLLLoss,
+    functional.binary_cross_entropy: nn.BCELoss,
+    functional.binary_cross_entropy_with_logits: nn.BCEWithLogitsLoss,
+    functional.soft_margin_loss: nn.SoftMarginLoss,
+    functional.multilabel_soft_margin_loss: nn.MultiLabelSoftMarginLoss,
+    functional.mse_loss: nn.MSELoss,
+    functional.l1_loss: nn.L1Loss,
+    functional.smooth_l1_loss: nn.SmoothL1Loss,
+    functional.huber_loss: nn.HuberLoss,
+}
+
+
+def _kind_of(criterion: Any) -> type:
+    """Return the criterion's class, or for one of torch's functions the class that calls it."""
+    if isinstance(criterion, partial):
+        return _kind_of(criterion.func)
+    if inspect.isfunction(criterion):
+        return _CLASS_OF_FUNCTION.get(criterion, object)
+    return criterion if isinstance(criterion, type) else type(criterion)
+
+
+def _setting(criterion: Any, name: str) -> Any:
+    if isinstance(criterion, partial):
+        return criterion.keywords.get(name)
+    return getattr(criterion, name, None)
 
 
 def default_criterion(task: Task) -> type[nn.Module]:
@@ -25,8 +51,7 @@ def default_criterion(task: Task) -> type[nn.Module]:
 
 
 def n_outputs_for(task: Task, criterion: object) -> int:
-    kind = criterion if isinstance(criterion, type) else type(criterion)
-    return task.output_widths[-1 if issubclass(kind, _BINARY) else 0]
+    return task.output_widths[-1 if issubclass(_kind_of(criterion), _BINARY) else 0]
 
 
 class Objective:
@@ -40,28 +65,37 @@ class Objective:
         self._criterion, self._task, self._width = criterion, task, width
         self._endings = {False: ending} | ({True: ending} if task.kind == "values" else {})
         self._per_row = _without_reduction(criterion)
-        self.sums = getattr(criterion, "reduction", None) == "sum"
+        self._kind = kind = _kind_of(criterion)
+        self.sums = _setting(criterion, "reduction") == "sum"
         self._takes_classes = (
             task.kind == "classes"
-            and not isinstance(criterion, _ELEMENTWISE)
-            and (width > 1 or isinstance(criterion, nn.CrossEntropyLoss | nn.NLLLoss))
+            and not issubclass(kind, _ELEMENTWISE)
+            and (width > 1 or issubclass(kind, nn.CrossEntropyLoss | nn.NLLLoss))
         )
+        # A binary loss judges two outputs by their difference, so `pos_weight` keeps its meaning.
+        pos_weight = _setting(criterion, "pos_weight")
+        self._takes_log_odds = (
+            (task.kind, width) == ("classes", 2)
+            and issubclass(kind, _BINARY)
+            and (pos_weight is None or pos_weight.numel() == 1)
+        )
+        self._by_class = _class_weights(criterion, task)
         self._predicted = self._adapter()
         # Under squared error on one scale, the reported loss is a multiple of the trained one.
         self.unit: float | None = 1.0
         if task.scale is not None:
-            uniform = type(criterion) is nn.MSELoss and np.ptp(task.scale) == 0
+            uniform = kind is nn.MSELoss and np.ptp(task.scale) == 0
             self.unit = float(task.scale[0]) ** 2 if uniform else None
 
     def target_tensor(self, y: np.ndarray, types: InputTypes) -> Tensor:
         if self._takes_classes:
             return torch.from_numpy(y.astype(np.int64)).to(types.device)
-        if self._task.kind == "classes" and self._width > 1:
+        if self._task.kind == "classes" and self._width > 1 and not self._takes_log_odds:
             y = y[:, None] == np.arange(self._width)
         y = y.reshape(len(y), -1)
         if self._task.scale is not None:
             y = (y - self._task.center) / self._task.scale
-        return types.floats(2.0 * y - 1 if isinstance(self._criterion, nn.SoftMarginLoss) else y)
+        return types.floats(2.0 * y - 1 if issubclass(self._kind, nn.SoftMarginLoss) else y)
 
     def original_target(self, target: Tensor) -> Tensor:
         """Undo `target_tensor`, for callbacks that score."""
@@ -72,16 +106,14 @@ class Objective:
         labels = (target > 0).long()
         if self._task.kind == "labels":
             return labels
-        return labels[:, 0] if self._width == 1 else labels.argmax(1)
+        return labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1)
 
     def weight_unit(self, y: np.ndarray, weight: np.ndarray | None) -> float | None:
         """Return what to divide the rows' weights by, or None if all rows count alike."""
-        by_class = getattr(self._criterion, "weight", None)
-        if isinstance(self._criterion, nn.CrossEntropyLoss | nn.NLLLoss) and by_class is not None:
-            # These divide by the sum of their class weights, which differs from batch to batch.
-            counts = np.bincount(y, weight, minlength=len(by_class))
-            if not self.sums and self._takes_classes:
-                return float(counts @ by_class.cpu().double().numpy()) / len(y)
+        if self._by_class is not None and not self.sums:
+            # Torch divides by the sum of these class weights, which differs from batch to batch.
+            counts = np.bincount(y, weight, minlength=len(self._by_class))
+            return float(counts @ self._by_class.cpu().double().numpy()) / len(y)
         return None if weight is None else float(weight.mean())
 
     def loss(self, output: Any, target: Tensor, weight: Tensor | None, training: bool) -> Tensor:
@@ -94,8 +126,9 @@ class Objective:
             torch.as_tensor(part, device=target.device)
             for part in (self._task.scale, self._task.center)
         )
-        predicted = main_output(output).reshape(target.shape)
-        return self._reduce(predicted * scale + center, target * scale + center, weight)
+        predicted = main_output(output).reshape(target.shape) * scale + center
+        output = (predicted, *output[1:]) if type(output) is tuple else predicted
+        return self._reduce(self._predicted(output, False), target * scale + center, weight)
 
     def _reduce(self, predicted: Any, target: Tensor, weight: Tensor | None) -> Tensor:
         if weight is None:
@@ -103,30 +136,38 @@ class Objective:
             return loss.mean() if loss.ndim else loss
         losses = self._per_row(predicted, target)
         if losses.shape[:1] != weight.shape:
-            name = getattr(self._criterion, "__name__", type(self._criterion).__name__)
+            named = getattr(self._criterion, "func", self._criterion)
+            name = getattr(named, "__name__", type(named).__name__)
             raise ValueError(
                 f"The criterion {name} gives one loss for a whole batch, so sample_weight and "
                 "class_weight cannot be applied. Have it return one loss per row, or give it a "
                 '`reduction` attribute or argument that does so when set to "none".'
             )
         weighted = losses * weight.reshape(-1, *[1] * (losses.ndim - 1))
+        if _setting(self._criterion, "reduction") == "batchmean":
+            return weighted.sum() / len(weight)
         return weighted.sum() if self.sums else weighted.mean()
 
     def _adapter(self) -> Callable[[Any, bool], Any]:
-        criterion = self._criterion
+        kind = self._kind
         if self._task.kind != "values":
-            if isinstance(criterion, nn.CrossEntropyLoss):
+            if issubclass(kind, nn.CrossEntropyLoss):
                 return self._class_logits
-            if isinstance(criterion, nn.NLLLoss):
+            if issubclass(kind, nn.NLLLoss):
                 return lambda *output: self._class_logits(*output).log_softmax(1)
-            if isinstance(criterion, nn.BCELoss):
-                return lambda *output: self._logits(*output).sigmoid()
-            if isinstance(criterion, _BINARY):
-                return self._logits
-        if type(criterion).__module__.startswith("torch."):
-            return self._table
-        # The user's own criterion may want the rest of a tuple, as in skorch.
-        return lambda output, _: self._table(output) if isinstance(output, Tensor) else output
+            if issubclass(kind, nn.BCELoss):
+                return lambda *output: self._binary_logits(*output).sigmoid()
+            if issubclass(kind, (*_BINARY, nn.MultiLabelSoftMarginLoss)):
+                return self._binary_logits
+            if issubclass(kind, _DISTANCES):  # the targets are 0 and 1
+                return self._probabilities
+        return self._table if kind.__module__.startswith("torch.") else self._as_returned
+
+    def _as_returned(self, output: Any, training: bool) -> Any:
+        """The user's own criterion may want the rest of a tuple, as in skorch."""
+        if type(output) is tuple:
+            return (self._table(output), *output[1:])
+        return self._table(output) if isinstance(output, Tensor) else output
 
     def _table(self, output: Any, training: bool = False) -> Tensor:
         output = main_output(output)
@@ -138,8 +179,31 @@ class Objective:
             self._endings[training] = Ending.of(output)
         return self._endings[training].undo(output)
 
+    def _binary_logits(self, output: Any, training: bool) -> Tensor:
+        logits = self._logits(output, training)
+        return log_odds(logits) if self._takes_log_odds else logits
+
+    def _probabilities(self, output: Any, training: bool) -> Tensor:
+        logits = self._logits(output, training)
+        exclusive = self._task.kind == "classes" and self._width > 1
+        return logits.softmax(1) if exclusive else logits.sigmoid()
+
     def _class_logits(self, output: Any, training: bool) -> Tensor:
         return one_logit_per_class(self._logits(output, training))
+
+
+def _class_weights(criterion: Any, task: Task) -> Tensor | None:
+    if task.kind != "classes" or not issubclass(
+        _kind_of(criterion), nn.CrossEntropyLoss | nn.NLLLoss
+    ):
+        return None
+    weights = _setting(criterion, "weight")
+    if weights is not None and len(weights) != task.width:
+        raise ValueError(
+            f"The criterion has {len(weights)} class weights, but y has {task.width} classes. "
+            "Give one for each class, or use class_weight."
+        )
+    return weights
 
 
 def _without_reduction(criterion: Any) -> Any:

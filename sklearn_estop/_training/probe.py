@@ -3,18 +3,21 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import islice, product
 from typing import Any
 
 import torch
 from scipy import sparse
 from torch import Tensor, nn
 
+from .._memory import require_room
 from .inputs import InputTypes, call, is_whole, map_inputs, n_rows
 from .layers import takes_sparse_input
-from .task import Ending, Task, main_output
+from .task import Ending, Task, last_operation, main_output
 
 _CHUNK_BYTES = {"cpu": 8 * 2**20, "cuda": 512 * 2**20}
 _SPARSE_FROM_COLUMNS = 2000
+_COPIES_OF_WEIGHTS = 5  # gradients, two moments, the best weights and one working copy
 
 
 @dataclass(frozen=True)
@@ -49,14 +52,35 @@ def probe(module: nn.Module, sample: Any, task: Task, device: torch.device) -> P
             "module class whose constructor names `n_features` is given the number of columns."
         ) from failures[0]
     _check_shape(output, n_rows(sample), task)
-    ending = Ending.LOGITS if task.kind == "values" else Ending.of(output)
+    require_room_to_train(module, device)
+    ending = Ending.of_values(output) if task.kind == "values" else Ending.of(output)
     width = output.numel() // n_rows(sample)
-    if ending is Ending.SOFTMAX and (width == 1 or task.kind == "labels"):
+    normalised = ending is Ending.SOFTMAX or last_operation(output).startswith("LogSoftmax")
+    if normalised and (width == 1 or task.kind == "labels"):
         raise ValueError(
             "The module ends in a softmax, whose outputs must add up to 1, but here each output "
             "is a probability of its own. Remove the softmax, or use a sigmoid."
         )
+    if normalised and task.kind == "classes":
+        totals = (output if ending is Ending.SOFTMAX else output.exp()).reshape(-1, width).sum(1)
+        if ((totals - 1).abs() > 0.05).any():
+            raise ValueError(
+                "The module ends in a softmax, but a row's probabilities do not add up to 1. Take "
+                "the softmax over the classes, with dim=-1, or remove it."
+            )
     return Profile(types, width, ending, max(1, floats // n_rows(sample)))
+
+
+def require_room_to_train(module: nn.Module, device: torch.device) -> None:
+    """Works on a module built on the meta device too, whose weights take no memory yet."""
+    trained = [weight for weight in module.parameters() if weight.requires_grad]
+    if device.type == "cpu":
+        require_room(
+            _COPIES_OF_WEIGHTS * sum(weight.numel() * weight.element_size() for weight in trained),
+            f"Training the module's {sum(weight.numel() for weight in trained):,} weights",
+            "Use fewer columns (is one an encoded ID?), or a smaller module, for example with "
+            "module__hidden_layer_sizes.",
+        )
 
 
 def _candidate_types(module: nn.Module, sample: Any, device: torch.device) -> Iterator[InputTypes]:
@@ -73,6 +97,10 @@ def _candidate_types(module: nn.Module, sample: Any, device: torch.device) -> It
     as_ids = map_inputs(lambda part: torch.int64 if is_whole(part) else dtype, sample)
     embeds = any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in module.modules())
     readings = [as_given, floats.dtypes, as_ids] if embeds else [floats.dtypes, as_given]
+    if isinstance(sample, Mapping):  # one entry may hold ids, and another counts
+        choices = [dict.fromkeys([as_given[key], dtype, as_ids[key]]) for key in sample]
+        mixed = islice(product(*choices), 64)
+        readings += [dict(zip(sample, dtypes, strict=True)) for dtypes in mixed]
     for position, dtypes in enumerate(readings):
         if dtypes not in readings[:position]:
             yield replace(floats, dtypes=dtypes)

@@ -1,7 +1,7 @@
 """What a module is asked to predict, and how to read its output."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -12,12 +12,22 @@ from torch import Tensor
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """`width` counts classes, labels or target columns. Values train as (y - center) / scale."""
+    """`width` counts classes, labels or target columns. Values train as (y - center) / scale.
+
+    `may_drop_scale` says that the scaling was our choice, not the user's.
+    """
 
     kind: Literal["classes", "labels", "values"]
     width: int
     center: np.ndarray | None = None
     scale: np.ndarray | None = None
+    may_drop_scale: bool = False
+
+    def suited_to(self, ending: "Ending") -> "Task":
+        """A module that bounds its output was written for y as it is, not standardised."""
+        if ending is Ending.BOUNDED and self.may_drop_scale:
+            return replace(self, center=None, scale=None)
+        return self
 
     @property
     def output_widths(self) -> tuple[int, ...]:
@@ -72,19 +82,26 @@ def main_output(output: Any) -> Tensor:
 
 
 class Ending(StrEnum):
-    """The last thing a classifier's module does. Log-softmax values serve as logits."""
+    """The last thing a module does. Log-softmax values serve as logits."""
 
     LOGITS = "logits"
     SOFTMAX = "softmax"
     SIGMOID = "sigmoid"
+    LOG_SIGMOID = "log-sigmoid"
+    #: A regressor's values cannot take every sign and size.
+    BOUNDED = "bounded"
+
+    @classmethod
+    def of_values(cls, output: Tensor) -> "Ending":
+        last = last_operation(output, _RESHAPING + _ARITHMETIC)
+        return cls.BOUNDED if last.startswith(_BOUNDING) else cls.LOGITS
 
     @classmethod
     def of(cls, output: Tensor) -> "Ending":
         """Read the ending off the autograd graph, as small logits look like probabilities."""
-        node = output.grad_fn
-        while node is not None and node.name().startswith(_RESHAPING):
-            node = node.next_functions[0][0]
-        last = "" if node is None else node.name()
+        last = last_operation(output)
+        if last.startswith("LogSigmoid"):
+            return cls.LOG_SIGMOID
         if last.startswith("Sigmoid"):
             return cls.SIGMOID
         if last.startswith("Softmax"):
@@ -97,9 +114,11 @@ class Ending(StrEnum):
         return cls.LOGITS
 
     def undo(self, output: Tensor) -> Tensor:
-        if self is Ending.LOGITS:
+        if self is Ending.LOGITS or self is Ending.BOUNDED:
             return output
         tiny = torch.finfo(output.dtype).tiny
+        if self is Ending.LOG_SIGMOID:
+            return output - (-output.expm1()).clamp_min(tiny).log()
         logs = output.clamp_min(tiny).log()
         if self is Ending.SOFTMAX:
             return logs
@@ -108,5 +127,21 @@ class Ending(StrEnum):
 
 _RESHAPING = (
     *("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice"),
-    *("Clone", "Alias", "ToCopy", "Clamp"),
+    *("Clone", "Alias", "ToCopy"),
 )
+_ARITHMETIC = ("AddB", "SubB", "Rsub", "MulB", "DivB", "NegB")
+_BOUNDING = (
+    *("Sigmoid", "Softmax", "LogSoftmax", "LogSigmoid", "Tanh", "Hardtanh", "Hardsigmoid"),
+    *("Relu", "Softplus", "Elu", "ExpB", "Abs", "Clamp"),
+)
+
+
+def last_operation(output: Tensor, skipped: tuple[str, ...] = (*_RESHAPING, "Clamp")) -> str:
+    """Name the last node of the autograd graph, passing over those that have one input."""
+    node = output.grad_fn
+    while node is not None and node.name().startswith(skipped):
+        inputs = [source for source, _ in node.next_functions if source is not None]
+        if len(inputs) != 1:
+            break
+        node = inputs[0]
+    return "" if node is None else node.name()

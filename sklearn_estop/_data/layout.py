@@ -1,0 +1,66 @@
+"""The shape of one row of X, and those of its names that scikit-learn does not check."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from .features import is_frame, is_named_inputs
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`row_shape` is a dict for a dict of arrays, and None for a list.
+
+    `odd_names` are a frame's column names, if they are not all text.
+    """
+
+    row_shape: Any
+    odd_names: list[str] | None = None
+
+    @classmethod
+    def of(cls, X: Any, name: str) -> "Layout":
+        names = list(getattr(X, "column_names", X.columns)) if is_frame(X) else []
+        if repeated := [column for column, count in Counter(names).items() if count > 1]:
+            raise ValueError(
+                f"{name} has several columns named {repeated}. Rename or drop the duplicates."
+            )
+        odd = any(type(column) is not str for column in names)
+        return cls(_row_shape(X), [str(column) for column in names] if odd else None)
+
+    def check(self, new: "Layout", name: str) -> None:
+        """Refuse a layout that differs from this one, which was fitted."""
+        if not _agree(new.row_shape, self.row_shape):
+            raise ValueError(
+                f"The rows of {name} have the layout {new.row_shape}, but the model was fitted on "
+                f"{self.row_shape}."
+            )
+        fitted, given = self.odd_names, new.odd_names
+        if fitted and given and fitted != given:
+            moved = [b for a, b in zip(fitted, given, strict=False) if a != b]
+            faults = {
+                "missing": sorted({*fitted} - {*given}),
+                "unseen in fit": sorted({*given} - {*fitted}),
+            }
+            found = [f"{columns[:10]} are {fault}" for fault, columns in faults.items() if columns]
+            raise ValueError(
+                f"{name} must have the columns of fit, in the same order, but "
+                f"{' and '.join(found) or f'{moved[:10]} have moved'}."
+            )
+
+
+def is_ragged(X: Any) -> bool:
+    """Whether X is a list of rows of several lengths, which only a preprocessor can take."""
+    return isinstance(X, list) and len({len(row) for row in X if hasattr(row, "__len__")}) > 1
+
+
+def _row_shape(X: Any) -> Any:
+    if is_named_inputs(X):
+        return {key: _row_shape(part) for key, part in X.items()}
+    return tuple(X.shape[1:]) if hasattr(X, "shape") else None
+
+
+def _agree(shape: Any, fitted: Any) -> bool:
+    """Later axes may differ: sequences and images can have another length."""
+    if isinstance(shape, dict) or isinstance(fitted, dict):
+        return type(shape) is type(fitted) and shape.keys() == fitted.keys()
+    return None in (shape, fitted) or len(shape) == len(fitted)
