@@ -90,7 +90,7 @@ class Fold:
                 raise
             if metrics := stock.named_scorers(self.problem.scorer):
                 failed = dict.fromkeys(metrics, failed)
-            seconds = time.perf_counter() - started
-            return Outcome(Scores(failed, failed, 0.0), seconds, error=traceback.format_exc())
+            scores = Scores(failed, failed if self.problem.return_train_score else None, 0.0)
+            return Outcome(scores, time.perf_counter() - started, error=traceback.format_exc())
         seconds = time.perf_counter() - started
         return Outcome.of(final_step(estimator), self.score(estimator), seconds)

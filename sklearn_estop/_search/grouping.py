@@ -11,8 +11,9 @@ from sklearn.pipeline import Pipeline
 from skorch import callbacks as builtin
 from skorch.callbacks import Callback
 
-from .._estimators.base import BaseEarlyStopping, _declared_parameters
+from .._estimators.base import BaseEarlyStopping
 from .._estimators.parameters import STOP_PARAMETERS, check_parameters
+from .._estimators.routed import declared_parameters
 from . import stock
 
 # These neither read `max_epochs` nor leave a mark on the model when training ends.
@@ -86,7 +87,7 @@ def _can_share(final: Any) -> bool:
     if not isinstance(final, BaseEarlyStopping):
         return False
     try:
-        check_parameters(final.get_params(deep=False), _declared_parameters(type(final)))
+        check_parameters(final.get_params(deep=False), declared_parameters(type(final)))
     except (TypeError, ValueError):
         return False  # its own fit reports the error
     return not final.refit and not any(map(_depends_on_fit_bounds, _callback_classes(final)))

@@ -1,0 +1,219 @@
+"""When the search shares a run, and when it must not."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from imblearn.over_sampling import RandomOverSampler
+from imblearn.pipeline import Pipeline as SamplingPipeline
+from search_comparison import LABELS, PINNED, X, classifier, compare
+from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+from skorch import callbacks
+from torch import nn
+
+from sklearn_estop import EarlyStoppingClassifier, EarlyStoppingSearchCV
+from sklearn_estop._search.fold import Fold
+from sklearn_estop._training.snapshot import Snapshot
+
+PATIENCE = {"patience": [1, 3, 6]}
+SHARED, SEPARATE = 2, 6  # runs, for three candidates on two splits
+
+
+def under(prefix, grid=PATIENCE):
+    return {f"{prefix}__{name}": values for name, values in grid.items()}
+
+
+def test_one_run_for_each_split_and_value_of_the_other_parameters():
+    found = compare(classifier(), PATIENCE | {"lr": [0.02, 0.1], "min_delta": [0, 0.1]})
+    assert found.runs == 2 * SHARED
+    assert len(set(found.search.cv_results_["mean_test_score"])) > 2
+
+
+def test_equal_values_in_separate_grids_share():
+    grids = [{"patience": [p], "lr": [float("0.1")]} for p in PATIENCE["patience"]]
+    assert compare(classifier(), grids).runs == SHARED
+
+
+def test_the_builtin_module_shares():
+    estimator = classifier(module=None, module__hidden_layer_sizes=(8,), weight_averaging=True)
+    assert compare(estimator, PATIENCE).runs == SHARED
+
+
+def test_without_a_random_state_the_candidates_share_one_draw():
+    search = EarlyStoppingSearchCV(classifier(random_state=None, max_iter=500), PATIENCE, cv=2)
+    results = search.fit(X, LABELS).cv_results_
+    np.testing.assert_array_equal(results["mean_n_iter"] - results["mean_best_iter"], [1, 3, 6])
+    assert (np.diff(results["split0_best_iter"]) >= 0).all()
+
+
+def test_nested_pipelines_share():
+    inner = Pipeline([("pca", PCA(4)), ("net", classifier())])
+    outer = Pipeline([("scale", StandardScaler()), ("inner", inner)])
+    assert compare(outer, under("inner__net"), refit=True).runs == SHARED + 1
+
+
+def test_a_pipeline_with_a_sampler_shares():
+    steps = [("more", RandomOverSampler(random_state=0)), ("net", classifier())]
+    rare = (LABELS == 1) & (np.arange(len(X)) % 2 == 0)
+    assert compare(SamplingPipeline(steps), under("net"), y=rare).runs == SHARED
+
+
+def test_another_steps_parameter_of_the_same_name_is_no_stop_parameter():
+    pipeline = Pipeline([("pca", PCA(4)), ("net", classifier())])
+    assert compare(pipeline, under("net") | {"pca__tol": [0.0, 0.1]}).runs == 2 * SHARED
+
+
+def test_a_grid_may_swap_the_final_step():
+    grids = [
+        {"net": [LogisticRegression()], "net__max_iter": [50, 100]},
+        {"net": [classifier(), classifier(lr=0.2)], **under("net")},
+    ]
+    found = compare(Pipeline([("scale", StandardScaler()), ("net", "passthrough")]), grids)
+    assert found.runs == 2 * SHARED
+    assert np.isnan(found.search.cv_results_["mean_n_iter"]).tolist() == [True] * 2 + [False] * 6
+
+
+def test_snapshots_on_disk_share(tmp_path):
+    assert compare(classifier(snapshot_dir=tmp_path), PATIENCE).runs == SHARED
+
+
+def test_the_estimators_own_refit_trains_separately():
+    assert compare(classifier(refit=True), PATIENCE).runs == 2 * SEPARATE
+
+
+class Anneal(callbacks.Callback):
+    def on_epoch_begin(self, net, **kwargs):
+        net.optimizer_.param_groups[0]["lr"] = 0.1 * (1 - len(net.history) / net.max_epochs)
+
+
+class Recalibrate(callbacks.Callback):
+    def on_train_end(self, net, **kwargs):
+        net.module_.append(nn.Hardtanh(-0.5, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("callback", "grid", "runs"),
+    [
+        (callbacks.LRScheduler("StepLR", step_size=2), {"max_iter": [2, 4, 6]}, SHARED),
+        (("clip", callbacks.GradientNormClipping(0.1)), {"max_iter": [2, 4, 6]}, SHARED),
+        (callbacks.EpochScoring("accuracy"), PATIENCE, SHARED),
+        (Anneal(), PATIENCE, SHARED),
+        (Anneal(), {"max_iter": [2, 4, 6]}, SEPARATE),
+        (("anneal", Anneal), {"max_iter": [2, 4, 6]}, SEPARATE),
+        (Recalibrate(), PATIENCE, SEPARATE),
+    ],
+)
+def test_callbacks_share_unless_they_can_see_the_end(callback, grid, runs):
+    assert compare(classifier(callbacks=[callback]), grid).runs == runs
+
+
+class Tempered(EarlyStoppingClassifier):
+    def fit(self, X, y):
+        super().fit(X, y)
+        with torch.no_grad():
+            self.module_[-1].weight /= 2
+        return self
+
+
+class Frugal(EarlyStoppingClassifier):
+    def score(self, X, y):
+        return super().score(X, y) - self.n_iter_
+
+
+def test_a_subclass_with_its_own_fit_trains_separately():
+    assert compare(Tempered(**PINNED), PATIENCE).runs == SEPARATE
+
+
+def test_a_subclass_with_its_own_score_is_scored_for_each_candidate():
+    assert compare(Frugal(**PINNED), PATIENCE, scoring=None).runs == SHARED
+
+
+class Counting(nn.Module):
+    def __init__(self, n_features, n_outputs):
+        super().__init__()
+        self.linear, self.calls = nn.Linear(n_features, n_outputs), 0
+
+    def forward(self, x):
+        self.calls += 1
+        return self.linear(x) * (1 + self.calls % 5)
+
+
+def test_scoring_leaves_no_mark_on_a_module_that_counts_its_calls():
+    assert compare(classifier(module=Counting), PATIENCE).runs == SHARED
+
+
+class Remembering(nn.Module):
+    """Holds a tensor with a gradient history, so it cannot be deep-copied."""
+
+    def __init__(self, n_features, n_outputs):
+        super().__init__()
+        self.linear = nn.Linear(n_features, n_outputs)
+
+    def forward(self, x):
+        if self.training:
+            self.penalty = self.linear.weight.square().sum()
+        return self.linear(x)
+
+
+def test_a_module_that_cannot_be_copied_still_gets_the_right_scores():
+    found = compare(classifier(module=Remembering), PATIENCE)
+    assert np.isfinite(found.search.cv_results_["mean_test_score"]).all()
+
+
+def test_a_scorer_that_trains_on_does_not_disturb_the_run():
+    def after_adapting(estimator, X, y):
+        return estimator.partial_fit(X, y).predict_proba(X)[np.arange(len(y)), y].mean()
+
+    assert compare(classifier(), PATIENCE, scoring=after_adapting).runs == SHARED + 6  # its own
+
+
+def test_a_scorer_that_draws_from_a_global_generator_gets_the_same_draws():
+    def on_a_sample(estimator, X, y):
+        rows = np.random.choice(len(y), 20)
+        return estimator.score(X[rows], y[rows])
+
+    assert compare(classifier(), PATIENCE, scoring=on_a_sample).runs == SHARED + SEPARATE
+
+
+def test_candidates_with_the_same_best_epoch_are_scored_once(monkeypatch):
+    scored, score = [], Fold.score
+    monkeypatch.setattr(Fold, "score", lambda *args: scored.append(None) or score(*args))
+    search = EarlyStoppingSearchCV(classifier(), {"patience": range(1, 9)}, cv=2, refit=False)
+    results = search.fit(X, LABELS).cv_results_
+    assert len(scored) == sum(len(set(results[f"split{i}_best_iter"])) for i in range(2)) < 16
+
+
+@pytest.mark.parametrize("scoring", ["accuracy", lambda estimator, X, y: estimator.score(X, y)])
+def test_copies_of_the_weights_do_not_pile_up_with_the_candidates(monkeypatch, scoring):
+    alive, counts = weakref.WeakSet(), []
+    keep, score = Snapshot.__init__, Fold.score
+
+    def counting(fold, estimator):
+        alive.add(estimator.module_)
+        counts.append(len(alive))
+        return score(fold, estimator)
+
+    monkeypatch.setattr(Snapshot, "__init__", lambda own, *args: alive.add(own) or keep(own, *args))
+    monkeypatch.setattr(Fold, "score", counting)
+    estimator = classifier(lr=0.002, patience=None, tol=None)
+
+    def peak(n_candidates):
+        gc.collect()
+        counts.clear()
+        grid, split = {"max_iter": range(1, n_candidates + 1)}, [(range(60), range(60, 90))]
+        gc.disable()  # they must go without its help
+        try:
+            EarlyStoppingSearchCV(estimator, grid, cv=split, scoring=scoring, refit=False).fit(
+                X, LABELS
+            )
+        finally:
+            gc.enable()
+        assert len(counts) == n_candidates
+        return max(counts)
+
+    assert peak(30) == peak(3)
