@@ -262,7 +262,7 @@ class _SearchDisplay(StoppingDisplay):
             )
         ax.margins(0.15)
         ax.set_ylabel(f"Mean test {self.score_name}", parse_math=False)
-        ax.legend(loc="lower right")
+        ax.legend()
 
 
 def _last_step(estimator: Any) -> Any:
