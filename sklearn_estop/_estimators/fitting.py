@@ -3,14 +3,20 @@
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
+
+import torch
 
 from .._data import preprocessing
 from .._data.sample import Sample
+from .._training.interrupts import CtrlC
 from .._training.mlp import MLP
 from .._training.net import Net
+from .._training.plan import Plan
+from .._training.resuming import resumed
 from .._training.rows import Rows
-from .._training.run import Plan, Run
+from .._training.run import Run
 from .._training.seeding import Purpose, Seeds
 from ..rules._record import Epoch, Stop, StopReason
 from . import report
@@ -34,6 +40,7 @@ class Observer(Protocol):
 
     def __enter__(self) -> Any: ...
     def __exit__(self, *exception: Any) -> Any: ...
+    def before_epoch(self) -> None: ...
     def see(self, epoch: Epoch) -> Stop | None: ...
 
 
@@ -62,26 +69,34 @@ class Fitting:
 
     def execute(self, referee: Referee, observers: list[Observer], **plan: Any) -> Stop:
         """Train until the referee or an observer says stop. `plan` overrides the `Plan`."""
-        self.run = self._prepare(referee.needs, plan)
+
+        def before_epoch() -> None:
+            for observer in observers:
+                observer.before_epoch()
 
         def decide(epoch: Epoch) -> Stop | None:
             stops = [referee.update(epoch), *(observer.see(epoch) for observer in observers)]
             diverged = stops[0] is not None and stops[0].reason is StopReason.DIVERGED
             return stops[0] if diverged else next(filter(None, reversed(stops)), None)
 
-        with ExitStack() as stack:
+        with torch.inference_mode(False), ExitStack() as stack:
+            self.run = self._prepare(referee.needs, plan)
             for observer in observers:
                 stack.enter_context(observer)
             try:
-                self.run.train(decide)
+                stop = self.run.train(before_epoch, decide)
             finally:
-                self.draft.__dict__.pop("_prepared", None)
-                if self.has_result(self.run.stop):
-                    self.describe(self.run.stop)
-                    self.publish()
-            if not self.has_result(self.run.stop):
-                raise report.no_usable_epoch(self.run.stop)
-        return self.run.stop
+                self._finish()
+            if not self.has_result(stop):
+                raise report.no_usable_epoch(stop)
+        return stop
+
+    def _finish(self) -> None:
+        with CtrlC() as ctrl_c, ctrl_c.held_back():
+            self.draft.__dict__.pop("_prepared", None)
+            if self.run.restored and self.run.stop is not None:
+                self.describe(self.run.stop)
+                self.publish()
 
     def has_result(self, stop: Stop | None) -> bool:
         return stop is not None and self.run.kept(stop) is not None
@@ -143,10 +158,11 @@ class Fitting:
             valid_rows = Rows(valid_inputs, valid.y, valid.weight)
             if draft.scoring != "loss":
                 draft._prepared = valid.own_X, valid_inputs
-                score = self._scorer(valid)
+                score = partial(_score, draft, ValidationScorer(draft, valid))
         with self._seeds.globally(Purpose.BUILD):
             if resumes:
-                draft.net_.resume(self._net_parameters(), self._device)
+                failed = draft.stop_reason_ in (StopReason.DIVERGED, StopReason.ERROR)
+                draft.net_ = resumed(draft.net_, self._net_parameters(), self._device, failed)
             else:
                 draft.net_ = self._new_net(inputs)
         plan = {
@@ -159,19 +175,11 @@ class Fitting:
             "score": score,
             "snapshot_dir": draft.snapshot_dir,
             "started": self._started,
+            "epochs_before": len(self._earlier_history.get("epoch", ())),
             "resumes_from": self._resumes_from,
         }
         self.plan = Plan(**plan | overrides)
         return Run(draft.net_, train_rows, valid_rows, self.plan, self._seeds)
-
-    def _scorer(self, valid: Sample) -> Any:
-        scorer = ValidationScorer(self.draft, valid)
-
-        def score() -> float:
-            self.draft.module_ = self.draft.net_.module_
-            return scorer()
-
-        return score
 
     def _net_parameters(self) -> dict[str, Any]:
         draft = self.draft
@@ -187,9 +195,14 @@ class Fitting:
         }
 
     def _new_net(self, inputs: Any) -> Net:
-        shape = getattr(inputs, "shape", ())
+        shape: Any = getattr(inputs, "shape", ())
         n_features = shape[1] if len(shape) > 1 else None
         if n_features and self.draft._has_builtin_module():
             n_features = math.prod(shape[1:])
         task = self.draft._task(self.train)
         return Net.build(self._net_parameters(), task, n_features, self._device)
+
+
+def _score(draft: "BaseEarlyStopping", scorer: ValidationScorer) -> float:
+    draft.module_ = draft.net_.module_  # a callback may have rebuilt it
+    return scorer()

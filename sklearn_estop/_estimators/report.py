@@ -38,10 +38,19 @@ def stop_message(stop: Stop, last_iter: int, best_iter: int, best: Epoch | None)
     )
 
 
-def no_usable_epoch(stop: Stop) -> Exception:
+class NoUsableEpoch(ValueError):
+    """A run ended with no weights to return."""
+
+    stop: Stop
+
+
+def no_usable_epoch(stop: Stop) -> NoUsableEpoch:
+    message = f"No epoch was completed, because {stop.detail}."
     if stop.reason is StopReason.DIVERGED:
-        return ValueError(f"Training diverged in the first epoch: {stop.detail}. {_LIKELY_CAUSES}")
-    return RuntimeError(f"No epoch was completed, because {stop.detail}.")
+        message = f"Training diverged before any epoch was usable: {stop.detail}. {_LIKELY_CAUSES}"
+    error = NoUsableEpoch(message)
+    error.stop = stop
+    return error
 
 
 def warn_if_unfinished(stop: Stop, message: str, epochs: Sequence[Epoch], had_rules: bool) -> None:

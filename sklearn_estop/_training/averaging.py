@@ -1,14 +1,19 @@
 """A moving average of the weights, with BatchNorm statistics to match."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .inputs import call
 from .internals import BatchNorm, copy_each, lerp_each
-from .rows import Batch
+from .net import Net
+from .rows import Batch, Rows
+from .seeding import Purpose, Seeds
 
+_BATCH_NORM_ROWS = 2048
 # The average looks back over this share of the steps so far. It depends on neither `patience`
 # nor `max_iter`, and it follows the weights closely while they still move fast.
 _MEMORY = 1 / 8
@@ -17,15 +22,19 @@ _MEMORY = 1 / 8
 class Average:
     """Follows every weight that is, or at some time was, trained."""
 
-    def __init__(self, steps_done: int = 0) -> None:
-        self._steps = steps_done
+    def __init__(self, net: Net, train: Rows, seeds: Seeds, steps_done: int) -> None:
+        self._net, self._train, self._seeds, self._steps = net, train, seeds, steps_done
         self._weights: list[Tensor] = []
         self._means: list[Tensor] = []
+        self._norms: list[BatchNorm] = []
 
     def follow(self, weights: Iterable[Tensor]) -> None:
+        """Take on these weights, and the BatchNorm layers that learn. Call it in training mode."""
+        norms = (layer for layer in self._net.module_.modules() if isinstance(layer, BatchNorm))
+        self._norms = [layer for layer in norms if layer.training and layer.track_running_stats]
         known = set(map(id, self._weights))
         for weight in weights:
-            if weight.requires_grad and id(weight) not in known:
+            if id(weight) not in known:
                 self._weights.append(weight)
                 self._means.append(weight.detach().clone())
 
@@ -35,31 +44,37 @@ class Average:
         with torch.no_grad():
             lerp_each(self._means, self._weights, share)
 
-    @torch.no_grad()
-    def load(self) -> None:
-        """Overwrite the weights with their average."""
-        copy_each(self._weights, self._means)
+    @contextmanager
+    def loaded(self) -> Iterator[None]:
+        """Put the average into the net for a while."""
+        live = self._net.snapshot()
+        try:
+            with torch.no_grad():
+                copy_each(self._weights, self._means)
+                if self._norms:
+                    self._measure_batch_norms()
+            yield
+        finally:
+            live.restore()
 
+    def _measure_batch_norms(self) -> None:
+        """Set the layers' statistics to those of the present weights, with dropout off."""
+        module = self._net.module_
+        module.eval()
+        momenta = [layer.momentum for layer in self._norms]
+        try:
+            for layer in self._norms:
+                layer.reset_running_stats()
+                layer.momentum, layer.training = None, True  # a plain mean over the batches
+            for batch in self._sample():
+                call(module, batch.x)
+        finally:
+            for layer, momentum in zip(self._norms, momenta, strict=True):
+                layer.momentum, layer.training = momentum, False
 
-def learning_batch_norms(module: nn.Module) -> list[BatchNorm]:
-    """The BatchNorm layers whose statistics training moves. Call it in training mode."""
-    layers = (layer for layer in module.modules() if isinstance(layer, BatchNorm))
-    return [layer for layer in layers if layer.training and layer.track_running_stats]
-
-
-@torch.no_grad()
-def measure_batch_norms(
-    module: nn.Module, layers: list[BatchNorm], batches: Iterable[Batch]
-) -> None:
-    """Set the layers' statistics to those of the present weights, with dropout off."""
-    module.eval()
-    momenta = [layer.momentum for layer in layers]
-    try:
-        for layer in layers:
-            layer.reset_running_stats()
-            layer.momentum, layer.training = None, True  # a plain mean over the batches
-        for batch in batches:
-            call(module, batch.x)
-    finally:
-        for layer, momentum in zip(layers, momenta, strict=True):
-            layer.momentum, layer.training = momentum, False
+    def _sample(self) -> Iterator[Batch]:
+        net, n_rows = self._net, len(self._train)
+        total = min(n_rows, _BATCH_NORM_ROWS)
+        count = math.ceil(total / max(net.profile_.chunk_rows, net.batch_size))
+        order = self._seeds.generator(Purpose.WATCH).choice(n_rows, total, replace=False)
+        return self._train.batches([total // count] * count, order)

@@ -1,27 +1,53 @@
 """What the loop needs to know about skorch callbacks."""
 
 import copy
+from collections import Counter, OrderedDict, defaultdict, deque
 from typing import Any
 
 import numpy as np
 import torch
 from skorch import callbacks as builtin
 from skorch.callbacks import Callback
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_grad_computed")
 
 
-def copy_callbacks(value: Any) -> Any:
-    """Copy callbacks and the containers in them, but share handles such as a writer or a trial."""
+def copy_callbacks(value: Any, copies: dict[int, Callback] | None = None) -> Any:
+    """Copy callbacks and the containers in them, but share handles such as a writer or a trial.
+
+    A callback that occurs twice, as the checkpoint of a `LoadInitState` does, is copied once.
+    """
+    copies = {} if copies is None else copies
     if isinstance(value, Callback):
-        twin = copy.copy(value)
-        twin.__dict__.update(copy_callbacks(vars(value)))
-        return twin
+        if id(value) not in copies:
+            copies[id(value)] = copy.copy(value)
+            vars(copies[id(value)]).update(copy_callbacks(vars(value), copies))
+        return copies[id(value)]
     if type(value) in (list, tuple, set):
-        return type(value)(map(copy_callbacks, value))
-    if type(value) is dict:
-        return {key: copy_callbacks(item) for key, item in value.items()}
-    return copy.deepcopy(value) if isinstance(value, np.ndarray | torch.Tensor) else value
+        return type(value)(copy_callbacks(item, copies) for item in value)
+    if type(value) in (dict, defaultdict, OrderedDict):
+        twin = value.copy()
+        twin.update({key: copy_callbacks(item, copies) for key, item in value.items()})
+        return twin
+    if type(value) is torch.Tensor:
+        return value.detach().clone()
+    return copy.copy(value) if isinstance(value, np.ndarray | deque | Counter) else value
+
+
+def begin_training(net: Any, **data: Any) -> None:
+    """Call `on_train_begin`, and let a warm start's schedule go on where it stopped.
+
+    skorch would rebuild it at the history's length, which repeats a decay and miscounts batches.
+    """
+    resumes = bool(net.history)
+    for _, callback in net.callbacks_:
+        if resumes and isinstance(callback, builtin.LRScheduler):
+            if callback.lr_scheduler_ is not None:
+                continue
+            if callback.policy_ is not ReduceLROnPlateau:
+                vars(callback).setdefault("last_epoch", -1)
+        net.tell(callback, "on_train_begin", **data)
 
 
 def is_builtin(callback: Callback) -> bool:

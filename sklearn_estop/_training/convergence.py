@@ -34,8 +34,9 @@ def are_finite(weights: list[Tensor]) -> bool:
 
 def gradient_norm(net: Net, objective: Objective, rows: Rows) -> float:
     """The norm of the mean loss's gradient over all rows, L2 penalty included, without dropout."""
-    net.module_.eval()
-    weights = trained_weights(net)
+    net.set_mode(training=False)
+    if not (weights := trained_weights(net)):
+        return 0.0
     strengths = {
         id(weight): l2_strength(net.optimizer_, group)
         for group in net.optimizer_.param_groups

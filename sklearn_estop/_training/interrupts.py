@@ -38,8 +38,11 @@ class CtrlC:
                 self._handle(*held[0])
 
     def _handle(self, *signal_and_frame: Any) -> None:
-        self.pressed = True
-        if self._held is None:
-            self._previous(*signal_and_frame)
-        else:
+        if self._held is not None:
             self._held.append(signal_and_frame)
+            return
+        try:
+            self._previous(*signal_and_frame)
+        except KeyboardInterrupt:  # a program's own handler may choose to carry on
+            self.pressed = True
+            raise

@@ -27,7 +27,7 @@ class Keeper:
         self.folder: Path | None = None
         if directory is not None:
             Path(directory).mkdir(parents=True, exist_ok=True)
-            self.folder = Path(tempfile.mkdtemp(prefix="fit-", dir=directory))
+            self.folder = Path(tempfile.mkdtemp(prefix="fit-", dir=directory)).resolve()
 
     def offer(self, epoch: int, score: float | None, is_best: bool) -> None:
         """Keep the net's present weights, where they could be the ones returned."""

@@ -1,8 +1,9 @@
 """Which modules are known to do nothing in Python but call kernels."""
 
 from collections.abc import Hashable
+from numbers import Number
 
-from torch import nn
+from torch import Tensor, nn
 
 from .internals import has_hooks, own_tensors
 from .mlp import MLP
@@ -21,7 +22,8 @@ _PLAIN = {
 def is_plain(module: object) -> bool:
     return isinstance(module, nn.Module) and all(
         type(layer) in _PLAIN
-        and "forward" not in vars(layer)
+        # A replaced or compiled forward, or a setting that can change in place.
+        and not any(callable(value) or isinstance(value, Tensor) for value in vars(layer).values())
         and getattr(layer, "momentum", 0) is not None  # or BatchNorm counts batches in Python
         and not has_hooks(layer)
         for layer in module.modules()
@@ -32,12 +34,9 @@ def fingerprint(*modules: nn.Module) -> Hashable:
     """All that decides which kernels plain modules run, and on which memory."""
     return tuple(
         (
-            id(layer),
-            *(
-                value
-                for value in vars(layer).values()
-                if isinstance(value, int | float | str | tuple)
-            ),
+            layer,
+            *(value for value in vars(layer).values() if isinstance(value, Number | str | tuple)),
+            *(layer if isinstance(layer, nn.Sequential) else ()),
             *(
                 tensor is None or (tensor.data_ptr(), tensor.shape, tensor.requires_grad)
                 for tensor in own_tensors(layer).values()

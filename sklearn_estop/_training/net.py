@@ -1,8 +1,8 @@
 """The skorch net: builds the module, criterion and optimizer, runs batches, talks to callbacks."""
 
 import copy
-import inspect
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from operator import mul
@@ -10,14 +10,19 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from skorch import NeuralNet
-from skorch.callbacks import Callback
+from skorch.callbacks import Callback, LRScheduler
+from skorch.dataset import Dataset
 from skorch.history import History
+from skorch.utils import to_device
 from torch import Tensor, nn
 
+from ..rules._record import Stop, StopReason
 from . import defaults
+from .building import build_part, copy_module
 from .callbacks import copy_callbacks, needs_batch_rows
 from .inputs import call, map_inputs, n_rows
 from .mlp import MLP
@@ -25,17 +30,28 @@ from .objective import Objective, default_criterion, n_outputs_for
 from .optimizers import build_optimizer
 from .probe import Profile
 from .rows import Batch, Rows
+from .snapshot import Snapshot
 from .task import Task, main_output
 
 
 class CallbackStop(Exception):
     """Carries the `KeyboardInterrupt` of a callback past code that handles Ctrl-C."""
 
+    @property
+    def stop(self) -> Stop:
+        return Stop(StopReason.CALLBACK, f"the callback {self} asked to stop")
+
 
 class Net(NeuralNet):
     """A `NeuralNet` that takes prepared inputs, and class numbers in place of labels."""
 
+    device: Any
+    history: History
+    callbacks_: list[tuple[str, Callback]]
     profile_: Profile
+    given_: dict[str, Any]  # the estimator's own objects, to tell which a warm start has changed
+    lowest_losses_: dict[str, float]
+    initial_grad_norm_: float
 
     def __init__(self, *args: Any, task: Task, n_features: int | None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -47,33 +63,44 @@ class Net(NeuralNet):
         cls, params: dict[str, Any], task: Task, n_features: int | None, device: torch.device
     ) -> "Net":
         options = {"train_split": None, "verbose": 0, "device": device, "batch_size": 128}
-        net = cls(**_with_own_callbacks(params), **options, task=task, n_features=n_features)
+        net = cls(**params | _own_callbacks(params), **options, task=task, n_features=n_features)
+        net.given_, net.lowest_losses_ = params, {}
         return net.initialize()
 
-    def resume(self, params: dict[str, Any], device: torch.device) -> None:
-        """Take on the parameters that have changed since the last call, and keep the weights."""
-        held = {k: v for k, v in vars(self).items() if "__" in k or k in params}
-        changed = {
-            name.partition("__")[0]
-            for name in held.keys() | params.keys()
-            if not name.startswith("callbacks") and not _same(held.get(name), params.get(name))
-        }
-        if "module" in changed:
-            raise ValueError(
-                "module or one of its parameters has changed, so the earlier weights cannot be "
-                "trained on. Call fit with warm_start=False."
-            )
-        self.move_to(device)
-        for name in held.keys() - params.keys():
-            delattr(self, name)
-        self.__dict__.update(_with_own_callbacks(params))
-        self.initialize_callbacks()
-        if "criterion" in changed:
-            self.initialize_criterion()
-        if changed & {"criterion", "optimizer", "lr"}:
-            self.initialize_optimizer()
-            for group in self.optimizer_.param_groups:  # a scheduler that resumes needs this
-                group.setdefault("initial_lr", group["lr"])
+    def fork(self) -> "Net":
+        """Return a net that can be trained or moved without changing this one."""
+        twin, memo = object.__new__(Net), dict[int, Any]()
+        twin.__dict__.update(
+            vars(self),
+            module_=copy_module(self.module_, memo),
+            criterion_=copy_module(self.criterion_, memo),
+            optimizer_=copy.deepcopy(self.optimizer_, memo),
+            callbacks_=copy_callbacks(self.callbacks_),
+            history_=History(self.history),
+            lowest_losses_=dict(self.lowest_losses_),
+            virtual_params_=dict(self.virtual_params_),
+        )
+        for _, callback in twin.callbacks_:
+            if isinstance(callback, LRScheduler):
+                callback.lr_scheduler_ = copy.deepcopy(callback.lr_scheduler_, memo)
+        return twin
+
+    def renew(self, part: str) -> "Net":
+        """Build the "callbacks", "criterion" or "optimizer" again, from the parameters."""
+        if part == "callbacks":
+            self.__dict__.update(_own_callbacks(self.given_))
+        getattr(self, f"initialize_{part}")()
+        if part == "criterion" and isinstance(self.criterion_, nn.Module):
+            self.criterion_.to(self.device)
+        return self
+
+    def fit(self, *args: Any, **kwargs: Any) -> "Net":
+        raise TypeError(
+            "net_ cannot be trained directly, as the estimator prepares its inputs and targets. "
+            "Call the estimator's fit with warm_start=True, or its partial_fit."
+        )
+
+    partial_fit = fit
 
     def initialize_callbacks(self) -> "Net":
         super().initialize_callbacks()
@@ -92,7 +119,7 @@ class Net(NeuralNet):
             "n_outputs": n_outputs_for(self.task, self.criterion),
         }
         options = self.get_params_for("module")
-        self.module_ = _build("module", self.module, options, sizes)
+        self.module_ = build_part("module", self.module, options, sizes)
         if not isinstance(self.module_, nn.Module):
             raise TypeError(f"module must build a torch.nn.Module; it returned {self.module_!r}.")
         return self
@@ -101,7 +128,7 @@ class Net(NeuralNet):
         options = self.get_params_for("criterion")
         given = default_criterion(self.task) if self.criterion is None else self.criterion
         if isinstance(given, type | nn.Module):
-            criterion = _build("criterion", given, options, {})
+            criterion = build_part("criterion", given, options, {})
         else:
             criterion = partial(given, **options) if options else given
         weights = [weight for weight in self.module_.parameters() if weight.is_floating_point()]
@@ -125,6 +152,24 @@ class Net(NeuralNet):
         )
         self.optimizer_ = build_optimizer(kind, groups, options, sparse_grads)
         return self
+
+    def set_mode(self, training: bool) -> None:
+        for part in (self.module_, self.criterion_):
+            if isinstance(part, nn.Module):
+                part.train(training)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.module_, self.criterion_)
+
+    @contextmanager
+    def unobserved(self) -> Iterator[None]:
+        """Hide batches that belong to no epoch from the callbacks and the history."""
+        callbacks, history = self.callbacks_, self.history
+        self.callbacks_, self.history = [], History([{"batches": []}])
+        try:
+            yield
+        finally:
+            self.callbacks_, self.history = callbacks, history
 
     def notify(self, method_name: str, **cb_kwargs: Any) -> None:
         getattr(self, method_name)(self, **cb_kwargs)
@@ -150,7 +195,7 @@ class Net(NeuralNet):
         """
         prefix = "train" if training else "valid"
         watched = any(needs_batch_rows(callback, training) for _, callback in self.callbacks_)
-        unit = objective.unit or 1.0
+        observed, unit = bool(self.callbacks_), objective.unit or 1.0
         losses, sizes = [], []
         for batch in batches:
             size = batch.y.shape[0]
@@ -160,14 +205,14 @@ class Net(NeuralNet):
                     "training": training,
                 }
                 self.notify("on_batch_begin", **seen)
+            if observed and self.module_.training != training:
+                self.set_mode(training)  # a callback has predicted
             loss, output = step(batch)
             losses.append(loss)
             sizes.append(size)
             if watched:
                 self.history.record_batch(f"{prefix}_loss", unit * float(loss))
                 self.history.record_batch(f"{prefix}_batch_size", size)
-                # A tape reuses its output's memory, and EpochScoring keeps what it is given.
-                output = output.detach().clone() if isinstance(output, Tensor) else output
                 self.notify(
                     "on_batch_end", loss=torch.as_tensor(unit * loss), y_pred=output, **seen
                 )
@@ -178,22 +223,23 @@ class Net(NeuralNet):
         return unit * sum(totals) / sum(sizes)
 
     def forward_iter(self, X: Any, training: bool = False, device: Any = "cpu") -> Iterator[Any]:
-        """Yield the module's prediction for each chunk of X."""
-        X = X.source if isinstance(X, Rows) else X
+        """Yield the module's output for each chunk of X."""
+        if isinstance(X, Dataset):
+            X = X.source if isinstance(X, Rows) else X.X
         if self.module_.training != training:
             self.module_.train(training)
         types, size = self.profile_.types, self.profile_.chunk_rows
         for start in range(0, n_rows(X), size):
-            chunk = map_inputs(lambda part, start=start: _as_array(part[start : start + size]), X)
+            chunk = map_inputs(partial(_read, rows=slice(start, start + size)), X)
             with torch.set_grad_enabled(training):
                 output = self._call_in_whole_tiles(types.tensors(chunk))
-            yield output.to(device)
+            yield output.to(device) if isinstance(output, Tensor) else to_device(output, device)
 
-    def _call_in_whole_tiles(self, x: Any) -> Tensor:
+    def _call_in_whole_tiles(self, x: Any) -> Any:
         # Matrix kernels round a ragged last tile differently. Padded, a row's prediction is
         # the same alone as among others.
         if type(self.module_) is not MLP or x.is_sparse or not (missing := -len(x) % 32):
-            return main_output(call(self.module_, x))
+            return call(self.module_, x)
         return self.module_(torch.cat([x, x.new_zeros(missing, *x.shape[1:])]))[:-missing]
 
     def map_scores(self, function: Callable[[Tensor], np.ndarray], X: Any) -> np.ndarray:
@@ -235,21 +281,17 @@ class Net(NeuralNet):
                 part.to(device)
         self.optimizer_.load_state_dict(self.optimizer_.state_dict())  # follows the weights
         self.device = device
-        if hasattr(self, "profile_"):
-            self.profile_ = replace(
-                self.profile_, types=replace(self.profile_.types, device=device)
-            )
+        self.profile_ = replace(self.profile_, types=replace(self.profile_.types, device=device))
 
     def __getstate__(self) -> dict[str, Any]:
         # skorch would use plain pickle here, which cannot carry a class defined in a notebook.
         state = dict(vars(self))
+        if (device := torch.device(self.device)).type != "cpu":
+            on_cpu = self.fork()
+            on_cpu.move_to(torch.device("cpu"))
+            state = vars(on_cpu) | {"home_": device}
         state["history_"] = History({**row, "batches": row["batches"][-1:]} for row in self.history)
-        if torch.device(self.device).type == "cpu":
-            return state
-        on_cpu = object.__new__(Net)
-        on_cpu.__dict__.update(copy.deepcopy(state))
-        on_cpu.move_to(torch.device("cpu"))
-        return vars(on_cpu) | {"home_": torch.device(self.device)}
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -262,36 +304,12 @@ class Net(NeuralNet):
             self.move_to(home)
 
 
-def _with_own_callbacks(params: dict[str, Any]) -> dict[str, Any]:
-    return {k: copy_callbacks(v) if k.startswith("callbacks") else v for k, v in params.items()}
+def _own_callbacks(params: dict[str, Any]) -> dict[str, Any]:
+    return copy_callbacks({k: v for k, v in params.items() if k.startswith("callbacks")})
 
 
-def _same(first: Any, second: Any) -> bool:
-    return first is second or repr(first) == repr(second)  # a pickle copies lists and tensors
-
-
-def _as_array(values: Any) -> Any:
-    return values.cpu().numpy() if isinstance(values, Tensor) else values
-
-
-def _build(name: str, given: Any, options: dict[str, Any], from_data: dict[str, Any]) -> Any:
-    """Copy an instance, or call a class or factory with the sizes that its signature names."""
-    if isinstance(given, nn.Module):
-        if options:
-            raise ValueError(
-                f"{name}__{next(iter(options))} cannot be applied, because {name} is an instance "
-                f"that is already built. Pass its class, {name}={type(given).__name__}, instead."
-            )
-        return copy.deepcopy(given)
-    signature = inspect.signature(given)
-    preset = given.keywords if isinstance(given, partial) else {}
-    named = (from_data.keys() & signature.parameters.keys()) - preset.keys()
-    options = {key: from_data[key] for key in named if from_data[key] is not None} | options
-    try:
-        signature.bind(**options)
-    except TypeError as error:
-        raise ValueError(
-            f"Cannot build {name}={getattr(given, '__name__', given)}: {error}. Its arguments, "
-            f"set as {name}__<name>, are {list(signature.parameters)}."
-        ) from None
-    return given(**copy.deepcopy(options))
+def _read(values: Any, rows: slice) -> Any:
+    values = values[rows]
+    if isinstance(values, Tensor):
+        return values.numpy(force=True)
+    return values if sparse.issparse(values) else np.asarray(values)

@@ -1,4 +1,4 @@
-"""Lends the process-wide generators to one fit at a time."""
+"""Lends the process-wide generators and threads to one fit at a time."""
 
 import random
 import threading
@@ -11,6 +11,20 @@ import torch
 
 # Dropout and initialisers draw from the global generators, which threads share.
 _GENERATORS_IN_USE = threading.RLock()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep torch to one thread, so that sums round alike in every process."""
+    threads = torch.get_num_threads()
+    if threads == 1:
+        yield
+        return
+    try:
+        torch.set_num_threads(1)
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 class Purpose(IntEnum):

@@ -50,7 +50,7 @@ class Snapshot:
         state: dict[str, Any] = {}
         for prefix, layer in self._layers.items():
             for name, tensor in own_tensors(layer).items():
-                if not nn.parameter.is_lazy(tensor):
+                if tensor is None or not nn.parameter.is_lazy(tensor):
                     state[prefix + name] = None if tensor is None else tensor.detach()
             if type(layer).get_extra_state is not nn.Module.get_extra_state:
                 state[prefix + _EXTRA] = layer.get_extra_state()
@@ -67,15 +67,15 @@ class FileSnapshot(Snapshot):
 
     def _keep(self, state: dict[str, Any]) -> None:
         # Extra state of the user's own classes would make the whole file unsafe to load.
+        public = self._layers[""].state_dict()
         pickled = {
             key: pickle.dumps(value)
-            for key, value in state.items()
+            for key, value in (public | state).items()
             if key.endswith(_EXTRA) and not _loads_safely(value)
         }
-        public = {k: v for k, v in self._layers[""].state_dict().items() if k not in pickled}
         contents = {
             **self._header,
-            "state_dict": public,
+            "state_dict": {key: value for key, value in public.items() if key not in pickled},
             "state": {key: value for key, value in state.items() if key not in pickled},
             "pickled_extra_state": pickled,
         }

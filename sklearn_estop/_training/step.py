@@ -1,15 +1,15 @@
 """One training step, with the short cuts that are safe for this module and these callbacks."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 from skorch.utils import TeeGenerator
-from torch import Tensor
+from torch import Tensor, nn
 
 from .averaging import Average
-from .callbacks import listens, may_change_the_net_between_batches
+from .callbacks import listens, may_change_the_net_between_batches, needs_batch_rows
 from .inputs import Inputs, call
 from .layers import fingerprint, is_plain
 from .net import Net
@@ -20,6 +20,10 @@ from .tape import Tape
 
 _TAPE_AFTER_STEPS = 8  # recording costs about as much as 20 small steps
 _TAPE_FLOATS = 2**25  # a tape holds all of a step's activations
+_NOTHING_TO_TRAIN = (
+    "The loss does not depend on any trainable weight. Unfreeze a layer, and do not detach the "
+    "module's output."
+)
 
 
 class Step:
@@ -33,11 +37,12 @@ class Step:
         self, net: Net, objective: Objective, average: Average | None, weighted: bool, compile: bool
     ) -> None:
         self._net, self._objective, self._average = net, objective, average
-        self._weighted, self._compiled = weighted, compile
-        self._forward = torch.compile(self._loss_and_output) if compile else self._loss_and_output
+        self._weighted = weighted
+        self._compiled = torch.compile(_loss_and_output) if compile else None
         self._on_cpu = net.profile_.types.device.type == "cpu"
         self._callbacks = [callback for _, callback in net.callbacks_]
         self._grad_listeners = [c for c in self._callbacks if listens(c, "on_grad_computed", True)]
+        self._shows_output = any(needs_batch_rows(c, True) for c in self._callbacks)
         self._tapes: dict[int, Tape] = {}
         self._taped_for: Hashable = None
         self._sizes_seen: Counter[int] = Counter()
@@ -51,9 +56,13 @@ class Step:
         net, self._planned = self._net, True
         steady = not any(map(may_change_the_net_between_batches, self._callbacks))
         direct = steady and DirectAdam.fits(net.optimizer_)
-        self._update = (DirectAdam(net.optimizer_) if direct else net.optimizer_).step
+        self._update: Callable = (DirectAdam(net.optimizer_) if direct else net.optimizer_).step
         self._named_weights = list(net.get_all_learnable_params())
         self._trained = [weight for _, weight in self._named_weights if weight.requires_grad]
+        if not self._trained:
+            raise ValueError(_NOTHING_TO_TRAIN)
+        if self._average is not None:
+            self._average.follow(self._trained)
         parts = net.module_, net.criterion_
         tapeable = steady and self._on_cpu and not self._compiled and all(map(is_plain, parts))
         taped_for = fingerprint(*parts) if tapeable else None
@@ -66,11 +75,13 @@ class Step:
     def __call__(self, batch: Batch) -> tuple[Any, Any]:
         if not self._weighted and batch.weight is not None:
             batch = batch._replace(weight=None)
-        reports = []
+        reports: list[tuple[Any, Any]] = []
 
         def closure() -> Tensor:
             loss, output = self._gradients(batch)
             if not reports:  # L-BFGS calls again at other weights
+                if self._shows_output and isinstance(output, Tensor):
+                    output = output.detach().clone()  # a tape reuses it, and a callback may keep it
                 reports.append((report(self._objective, loss, output, batch), output))
             for callback in self._grad_listeners:
                 self._net.tell(
@@ -90,10 +101,6 @@ class Step:
             self.first_loss = float(reports[0][0]) * (self._objective.unit or 1.0) / per_row
         return reports[0]
 
-    def _loss_and_output(self, x: Inputs, y: Tensor, weight: Tensor | None) -> tuple[Tensor, Any]:
-        output = call(self._net.module_, x)
-        return self._objective.loss(output, y, weight, training=True), output
-
     def _gradients(self, batch: Batch) -> tuple[Tensor, Any]:
         """Leave the batch's gradients in the weights' `grad`."""
         if (tape := self._tape_after(batch)) is not None:
@@ -102,12 +109,11 @@ class Step:
                 weight.grad = grad
             return loss, output
         self._clear_grads()
-        loss, output = self._forward(*batch)
+        # The objective reads the module's ending off the first graph, which compiling hides.
+        forward = self._compiled if self._compiled and self.first_loss is not None else None
+        loss, output = (forward or _loss_and_output)(self._net.module_, self._objective, *batch)
         if not loss.requires_grad:
-            raise ValueError(
-                "The loss does not depend on any trainable weight. Unfreeze a layer, and do not "
-                "detach the module's output."
-            )
+            raise ValueError(_NOTHING_TO_TRAIN)
         loss.backward()
         return loss.detach(), output
 
@@ -131,7 +137,7 @@ class Step:
         return tape
 
     def _differentiate(self, x: Tensor, y: Tensor, weight: Tensor | None = None) -> tuple[Any, ...]:
-        loss, output = self._loss_and_output(x, y, weight)
+        loss, output = _loss_and_output(self._net.module_, self._objective, x, y, weight)
         grads = torch.autograd.grad(loss, self._trained, allow_unused=True)
         # Fused kernels pair a weight's memory with its gradient's, whatever the strides.
         laid_out = [
@@ -145,6 +151,13 @@ class Step:
     def _clear_grads(self) -> None:
         for _, weight in self._named_weights:
             weight.grad = None
+
+
+def _loss_and_output(
+    module: nn.Module, objective: Objective, x: Inputs, y: Tensor, weight: Tensor | None
+) -> tuple[Tensor, Any]:
+    output = call(module, x)
+    return objective.loss(output, y, weight, training=True), output
 
 
 def report(objective: Objective, loss: Tensor, output: Any, batch: Batch) -> Any:

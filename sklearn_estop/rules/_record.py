@@ -9,7 +9,8 @@ from typing import Any
 class StopReason(StrEnum):
     """Why a fit ended. Members equal their strings: ``reason == "patience"``.
 
-    Where several fire in one epoch, the first listed wins. A user's rule ranks with `TARGET`.
+    Where several fire in one epoch, the first listed wins. `TARGET`, Prechelt's three and a user's
+    own rules share a rank: among them, the order in ``rules`` decides.
     """
 
     DIVERGED = "diverged"
