@@ -56,7 +56,7 @@ def compare(estimator, grid, X=X, y=LABELS, fit_params=None, **options):
     """Fit both searches, check that they agree, and return ours."""
     options = {"cv": 2, "refit": False, "scoring": "neg_log_loss"} | options
     ours, stock = (
-        _fit(kind(estimator, grid, **options), X, y, fit_params or {})
+        fit_watched(kind(estimator, grid, **options), X, y, fit_params or {})
         for kind in (EarlyStoppingSearchCV, GridSearchCV)
     )
     assert_same_results(ours.search, stock.search)
@@ -82,7 +82,7 @@ def _fitted_names(search):
     return {name for name in vars(search) if name.endswith("_")}
 
 
-def _fit(search, X, y, fit_params):
+def fit_watched(search, X, y, fit_params):
     with (
         warnings.catch_warnings(record=True) as caught,
         mock.patch.object(Fitting, "execute", autospec=True, side_effect=Fitting.execute) as runs,

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -17,7 +18,9 @@ from skorch import callbacks
 from torch import nn
 
 from sklearn_estop import EarlyStoppingClassifier, EarlyStoppingSearchCV
+from sklearn_estop._search import generators
 from sklearn_estop._search.fold import Fold
+from sklearn_estop._training.seeding import Purpose, Seeds
 from sklearn_estop._training.snapshot import Snapshot
 
 PATIENCE = {"patience": [1, 3, 6]}
@@ -76,6 +79,11 @@ def test_a_grid_may_swap_the_final_step():
     found = compare(Pipeline([("scale", StandardScaler()), ("net", "passthrough")]), grids)
     assert found.runs == 2 * SHARED
     assert np.isnan(found.search.cv_results_["mean_n_iter"]).tolist() == [True] * 2 + [False] * 6
+
+
+@pytest.mark.parametrize("params", [{"verbose": 1}, {"max_time": 1e6}, {"scoring": "roc_auc"}])
+def test_ways_of_watching_share(params):
+    assert compare(classifier(**params), PATIENCE).runs == SHARED
 
 
 def test_snapshots_on_disk_share(tmp_path):
@@ -178,6 +186,15 @@ def test_a_scorer_that_draws_from_a_global_generator_gets_the_same_draws():
         return estimator.score(X[rows], y[rows])
 
     assert compare(classifier(), PATIENCE, scoring=on_a_sample).runs == SHARED + SEPARATE
+
+
+def test_a_fit_in_another_thread_is_not_taken_for_a_scorers_draw():
+    outside = generators.state()
+    with ThreadPoolExecutor() as pool, Seeds(0, torch.device("cpu")).globally(Purpose.TRAIN):
+        assert generators.state() != outside
+        seen = pool.submit(generators.state)
+        wait([seen], timeout=0.1)
+    assert seen.result() == outside
 
 
 def test_candidates_with_the_same_best_epoch_are_scored_once(monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from search_comparison import LABELS, X, classifier, compare
+from search_comparison import LABELS, X, classifier, compare, fit_watched
 from sklearn.callback import ProgressBar, ScoringMonitor
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression
@@ -158,11 +158,12 @@ def test_its_callbacks_hear_what_those_of_grid_search_do():
 
 def test_a_progress_bar_does_not_prevent_sharing(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "250")
-    search = EarlyStoppingSearchCV(classifier(), PATIENCE, cv=2, verbose=1)
-    search.set_callbacks(ProgressBar()).fit(X, LABELS)
-    shown = capsys.readouterr().out
-    assert "in 2 runs" in shown
-    assert "100%" in shown
+    pipeline = Pipeline([("scale", StandardScaler()), ("net", classifier())])
+    search = EarlyStoppingSearchCV(
+        pipeline, {"net__patience": [1, 3]}, cv=2, scoring=lambda model, X, y: model.score(X, y)
+    )
+    assert fit_watched(search.set_callbacks(ProgressBar()), X, LABELS, {}).runs == 3
+    assert "100%" in capsys.readouterr().out
 
 
 def test_a_monitor_on_the_estimator_logs_every_candidates_fit():

@@ -38,7 +38,7 @@ def configured(base: Any, params: dict[str, Any]) -> Any:
 
 
 def final_step(estimator: Any) -> Any:
-    return list(_nesting(estimator))[-1][1]
+    return list(nesting(estimator))[-1][1]
 
 
 def only_shows_progress(estimator: Any) -> bool:
@@ -54,9 +54,9 @@ def group(base: Any, grid: list[dict[str, Any]]) -> list[list[Candidate]]:
     """Gather the candidates whose runs are prefixes of one another."""
     groups: dict[Hashable, list[Candidate]] = {}
     for index, params in enumerate(grid):
-        nesting = list(_nesting(configured(base, params)))
-        prefix, final = nesting[-1]
-        if not (all(_fits_as_usual(step) for _, step in nesting) and _can_share(final)):
+        steps = list(nesting(configured(base, params)))
+        prefix, final = steps[-1]
+        if not (all(_fits_as_usual(step) for _, step in steps) and _can_share(final)):
             groups[index] = [Candidate(index, params)]
             continue
         stops = {name: getattr(final, name) for name in STOP_PARAMETERS}
@@ -68,12 +68,12 @@ def group(base: Any, grid: list[dict[str, Any]]) -> list[list[Candidate]]:
     return list(groups.values())
 
 
-def _nesting(estimator: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def nesting(estimator: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yield the estimator, its last step, that step's last step, and their parameters' prefixes."""
     yield prefix, estimator
     if isinstance(estimator, Pipeline) and estimator.steps:
         name, last = estimator.steps[-1]
-        yield from _nesting(last, f"{prefix}{name}__")
+        yield from nesting(last, f"{prefix}{name}__")
 
 
 def _fits_as_usual(step: Any) -> bool:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from numbers import Number
 from typing import Any
 
+from sklearn.callback import CallbackContext
 from sklearn.metrics import get_scorer
 
 from .._estimators import report
@@ -24,7 +25,7 @@ from ..rules._monitor import Monitor
 from ..rules._record import Epoch, Stop, StopReason
 from . import generators, stock
 from .fold import Fold, Outcome, Scores
-from .grouping import Candidate, final_step
+from .grouping import Candidate, final_step, nesting
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,9 @@ class SharedRun:
 
     def execute(self) -> dict[int, Outcome]:
         """Train, and return the outcomes of the candidates that it could settle, by index."""
-        self._final.max_iter = max(stops["max_iter"] for stops in self._stops.values())
+        # Only a progress bar reads these, and no one candidate's patience is the run's.
+        longest = max(stops["max_iter"] for stops in self._stops.values())
+        self._final.set_params(max_iter=longest, patience=None, rules=None)
         self._final._referee = self._enter
         with suppress(Exception):
             self._fold.fit(self._estimator)
@@ -124,7 +127,7 @@ class SharedRun:
         with self._fitting.as_if_ended(stop):
             estimator = self._estimator
             if not (self._only_predicts and is_plain(draft.module_)):
-                estimator = copy.deepcopy(estimator)  # so that scoring cannot disturb the run
+                estimator = _copy(estimator)  # so that scoring cannot disturb the run
                 final_step(estimator).set_params(**self._stops[index])
             before = generators.state()
             scores = self._fold.score(estimator)
@@ -140,6 +143,12 @@ def _only_predicts(scorer: Any, final: Any) -> bool:
     home = type(get_scorer("accuracy")).__module__
     is_ours = type(final) in (EarlyStoppingClassifier, EarlyStoppingRegressor)
     return is_ours and all(type(each).__module__ == home for each in scorers)
+
+
+def _copy(estimator: Any) -> Any:
+    """Copy an estimator in mid-fit, but not its link to the tree of all the search's tasks."""
+    values = (value for _, step in nesting(estimator) for value in vars(step).values())
+    return copy.deepcopy(estimator, {id(v): v for v in values if isinstance(v, CallbackContext)})
 
 
 def _counters(module: Any) -> Hashable:
