@@ -49,4 +49,5 @@ def test_the_lower_bounds_are_the_recorded_versions():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     declared = project["dependencies"] + project["optional-dependencies"]["plot"]
     lowest = {re.sub(",.*", "", requirement).replace(">=", "==") for requirement in declared}
-    assert lowest == set((ROOT / "scripts/lowest-versions.txt").read_text().split())
+    recorded = (ROOT / "scripts/lowest-versions.txt").read_text().splitlines()
+    assert lowest == {line for line in recorded if "==" in line}

@@ -62,7 +62,7 @@ class CallbackTasks:
     def __exit__(self, error_type: Any, *_: Any) -> None:
         try:
             if error_type is None:
-                final = None if self._estimator.refit else {}  # a refit is yet to come
+                final: Any = None if self._estimator.refit else {}  # a refit is yet to come
                 self._fit.call_on_fit_task_end(**self._arguments, reconstruction_attributes=final)
         finally:
             _tear_down(self._estimator)
