@@ -7,9 +7,10 @@ from enum import StrEnum
 
 import numpy as np
 
-from .table import Table, parse_date, parse_number
+from .table import Table, parse_date, parse_number, plain_spelling
 
 _FEW_LEVELS = 12
+_MANY_LEVELS = 300
 _FORMATTED_NUMBER = re.compile(
     r"[-+(\u2212]?[$€£¥]?\s?[-+\u2212]?\d+([.,'\u2019\s]\d{2,3})*([.,]\d+)?([eE][-+]?\d+)?"
     r"\s?[-%$€£¥)]?"
@@ -40,6 +41,7 @@ def kind_of(table: Table, position: int) -> Kind:
         if all(parse_date(level) is not None for level in column.levels):
             return Kind.DATE
         _refuse_misread_text(column.name, column.levels)
+        _warn_of_levels_spelt_twice(column.name, column.levels)
     n_values = np.count_nonzero(~np.isnan(table.values[:, position]))
     if len(table.used_levels(position)) > max(50, 0.95 * n_values):
         warnings.warn(
@@ -50,6 +52,20 @@ def kind_of(table: Table, position: int) -> Kind:
         )
         return Kind.IDENTIFIER
     return Kind.CATEGORY
+
+
+def _warn_of_levels_spelt_twice(name: object, levels: Sequence[str]) -> None:
+    """They are not merged, as "mW" is not "MW". Among many levels such pairs occur by chance."""
+    spellings: dict[str, str] = {}
+    for level in levels if len(levels) <= _MANY_LEVELS else ():
+        if (other := spellings.setdefault(plain_spelling(level), level)) != level:
+            warnings.warn(
+                f"Column {name!r} holds both {other!r} and {level!r}, which count as two levels. "
+                "Spell them alike, or if they do differ, give the column a categorical type.",
+                UserWarning,
+                stacklevel=2,
+            )
+            return
 
 
 def _refuse_misread_text(name: object, levels: Sequence[str]) -> None:

@@ -87,8 +87,7 @@ def _likely_by_chance(parts: list[Any], everyone: np.ndarray, rows: np.ndarray) 
     expected = np.full(len(rows), float(len(everyone)))
     for part in parts:
         if sparse.issparse(part):
-            density = (part[everyone] != 0).sum(axis=0) / len(everyone)
-            expected *= np.exp((part[rows] != 0) @ np.log(np.asarray(density).ravel() + 1e-300))
+            expected *= _chance_of_sparse_rows(part[everyone], np.searchsorted(everyone, rows))
             continue
         for cell in np.ndindex(part.shape[1:]):
             column = part[:, *cell]
@@ -98,3 +97,13 @@ def _likely_by_chance(parts: list[Any], everyone: np.ndarray, rows: np.ndarray) 
             if expected.max() < _EXPECTED_BY_CHANCE:
                 break
     return expected >= _EXPECTED_BY_CHANCE
+
+
+def _chance_of_sparse_rows(X: Any, rows: np.ndarray) -> np.ndarray:
+    """Start from the chance of a row of zeros, and correct it for each entry. Overwrites X."""
+    X.eliminate_zeros()
+    n_rows = X.shape[0]
+    zeros = np.maximum(n_rows - np.bincount(X.indices, minlength=X.shape[1]), 1)
+    _, inverse, equals = np.unique(X.indices + 1j * X.data, return_inverse=True, return_counts=True)
+    X.data = np.log(equals[inverse] / zeros[X.indices])
+    return np.exp(np.log(zeros / n_rows).sum() + np.asarray(X[rows].sum(axis=1)).ravel())

@@ -152,7 +152,8 @@ def _check_size(X: Any, name: str) -> None:
     if 0 in X.shape:
         missing = "feature(s)" if X.shape[0] else "sample(s)"
         raise ValueError(
-            f"{name} has 0 {missing} (shape={X.shape}) while a minimum of 1 is required."
+            f"{name} has 0 {missing} (shape={X.shape}) while a minimum of 1 is required. If "
+            "it comes from a file, check the separator, the line ends and the header row."
         )
 
 

@@ -1,4 +1,4 @@
-"""The shape of one row of X, and those of its names that scikit-learn does not check."""
+"""The shape of one row of X and the names of its columns, which later data must match."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -11,11 +11,12 @@ from .features import is_frame, is_named_inputs
 class Layout:
     """`row_shape` is a dict for a dict of arrays, and None for a list.
 
-    `odd_names` are a frame's column names, if they are not all text.
+    `has_odd_names` says that the `names` are not all text, so scikit-learn will not check them.
     """
 
     row_shape: Any
-    odd_names: list[str] | None = None
+    names: list[str]
+    has_odd_names: bool
 
     @classmethod
     def of(cls, X: Any, name: str) -> "Layout":
@@ -25,7 +26,7 @@ class Layout:
                 f"{name} has several columns named {repeated}. Rename or drop the duplicates."
             )
         odd = any(type(column) is not str for column in names)
-        return cls(_row_shape(X), [str(column) for column in names] if odd else None)
+        return cls(_row_shape(X), [str(column) for column in names], odd)
 
     def check(self, new: "Layout", name: str) -> None:
         """Refuse a layout that differs from this one, which was fitted."""
@@ -34,18 +35,18 @@ class Layout:
                 f"The rows of {name} have the layout {new.row_shape}, but the model was fitted on "
                 f"{self.row_shape}."
             )
-        fitted, given = self.odd_names, new.odd_names
-        if fitted and given and fitted != given:
-            moved = [b for a, b in zip(fitted, given, strict=False) if a != b]
-            faults = {
-                "missing": sorted({*fitted} - {*given}),
-                "unseen in fit": sorted({*given} - {*fitted}),
-            }
-            found = [f"{columns[:10]} are {fault}" for fault, columns in faults.items() if columns]
+        if self.has_odd_names and new.has_odd_names and self.names != new.names:
             raise ValueError(
-                f"{name} must have the columns of fit, in the same order, but "
-                f"{' and '.join(found) or f'{moved[:10]} have moved'}."
+                f"{name} must have the columns of fit, in the same order. {self.difference(new)}"
             )
+
+    def difference(self, new: "Layout") -> str:
+        fitted, given = self.names, new.names
+        if {*fitted} == {*given}:
+            moved = [now for then, now in zip(fitted, given, strict=False) if then != now]
+            return f"These have moved: {moved[:10]}."
+        missing, unseen = sorted({*fitted} - {*given}), sorted({*given} - {*fitted})
+        return f"Columns missing: {missing[:10]}; not seen in fit: {unseen[:10]}."
 
 
 def is_ragged(X: Any) -> bool:

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from .._memory import require_room
+from .encoders import MOST_ONE_HOT_LEVELS, MOST_RAMPS
 from .features import count_rows, indexable, read_numbers, read_table, take, view
 from .preparation import TablePreparation
 from .sample import Sample
 from .table import Table
 
 _ROWS_TO_FIT_ON = 20_000
-_ONE_HOT_COLUMNS = 48
 
 
 def read_for(preprocessor: Any, X: Any, name: str = "X") -> Any:
@@ -46,9 +46,10 @@ def fit_transform(preprocessor: Any, train: Sample, y: np.ndarray, rng: np.rando
 
 
 def _require_room_to_prepare(table: Table, n_rows: int) -> None:
-    widths = (min(len(column.levels or "1"), _ONE_HOT_COLUMNS) for column in table.columns)
+    widths = (min(len(column.levels or "1"), MOST_ONE_HOT_LEVELS) for column in table.columns)
+    n_ramps = min(MOST_RAMPS, 16 * sum(column.levels is None for column in table.columns))
     require_room(
-        n_rows * (8 * sum(widths) + 32 * table.shape[1]),  # the result and its working copies
+        n_rows * (5 * sum(widths) + 8 * n_ramps + 32 * table.shape[1]),  # with working copies
         f"Preparing {n_rows:,} rows of {table.shape[1]:,} columns, with text one-hot encoded,",
         "Use fewer rows or columns, or a `preprocessor` with sparse output.",
     )

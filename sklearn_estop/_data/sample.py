@@ -1,6 +1,7 @@
 """X, y and weights that have been read, and the two sides made of them."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -131,6 +132,10 @@ def _comparable(X: Any) -> Any:
         return {key: _comparable(part) for key, part in X.items()}
     if _is_comparable(X):
         return X
+    if isinstance(X, list) and isinstance(X[0], np.ndarray | list):
+        with suppress(ValueError):  # ragged rows
+            if (numbers := np.asarray(X)).dtype.kind in "fiub" and numbers.size:
+                return numbers
     try:
         return (
             read_frame(X)

@@ -69,28 +69,25 @@ class Table:
     def look_up(self, position: int, codes: Mapping[str, int], unseen: int) -> np.ndarray:
         """Map a category's levels to their fitted `codes`.
 
-        A reader that sees only "007" or "True" in a column makes numbers of them, so a level
-        that is not found is looked up by its value.
+        A level that is not found is looked up by what it says: a reader that sees only "007"
+        or "True" in a column makes numbers of them, and people type "oslo" for "Oslo".
         """
         column = self.columns[position]
 
         @cache
-        def by_value() -> dict[float | None, int]:
-            return {
-                value: code for text, code in codes.items() if (value := _value(text)) is not None
-            }
+        def by_meaning() -> dict[float | str, int]:
+            return {_meaning(text): code for text, code in codes.items()}
 
         def code_of(text: str) -> int:
             if text in codes:
                 return codes[text]
-            if column.levels is None and not by_value():
+            if column.levels is None and all(isinstance(key, str) for key in by_meaning()):
                 found = "dates" if column.is_date else "numbers"
                 raise ValueError(
                     f"Column {column.name!r} holds {found}, but in fit it held text such as "
                     f"{list(codes)[:3]}. Pass it as it was in fit."
                 )
-            value = _value(text)
-            return unseen if value is None else by_value().get(value, unseen)
+            return by_meaning().get(_meaning(text), unseen)
 
         return self.translate(position, code_of)
 
@@ -128,10 +125,14 @@ def _wrong_type(column: Column, found: str, needed: str) -> str:
     )
 
 
-def _value(text: str) -> float | None:
+def plain_spelling(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+
+
+def _meaning(text: str) -> float | str:
     value = parse_number(text)
     value = parse_date(text) if value is None else value
-    return None if value is None or math.isnan(value) else value
+    return plain_spelling(text) if value is None or math.isnan(value) else value
 
 
 def parse_number(text: str) -> float | None:

@@ -36,12 +36,18 @@ def _as_array(y: Any, name: str) -> np.ndarray:
     return array
 
 
-def _refuse_missing(missing: np.ndarray, name: str) -> None:
+def _refuse_missing(missing: np.ndarray, y: Any, name: str) -> None:
     if missing.any():
+        column = y.name if is_series(y) else None
+        if is_frame(y):
+            first = int(missing.reshape(y.shape).any(axis=0).argmax())
+            column = read_frame(y).columns[first].name
+        where = "" if column in (None, "") else f" of column {column!r}"
         rows = np.flatnonzero(missing.reshape(len(missing), -1).any(axis=1))
         raise ValueError(
-            f"{name} contains NaN, infinity or a blank in {len(rows)} row(s), first at positions "
-            f"{rows[:5].tolist()}. Drop these rows; empty lines in a file are a common cause."
+            f"{name} contains NaN, infinity or a blank in {len(rows)} row(s){where}, first at "
+            f"positions {rows[:5].tolist()}. Drop these rows; in a file, empty lines and "
+            "title or unit rows are common causes."
         )
 
 
@@ -58,7 +64,7 @@ def read_values(y: Any, name: str = "y", fix: str = "Correct or drop such rows."
         except ValueError as error:
             cause = str(error).partition(", where")[0].partition(". Replace")[0]
             raise ValueError(f"{name} must hold numbers. {cause}. {fix}") from None
-    _refuse_missing(~np.isfinite(values), name)
+    _refuse_missing(~np.isfinite(values), y, name)
     if values.dtype not in (np.float32, np.float64):
         values = values.astype(np.float64)
     return values[:, 0] if values.shape[1] == 1 else values
@@ -93,7 +99,7 @@ def read_labels(y: Any, name: str = "y") -> np.ndarray:
             c for c in distinct if (not c.strip() if isinstance(c, str) else as_text(c) is None)
         }
         if blank:
-            _refuse_missing(np.array([cell in blank for cell in cells]), name)
+            _refuse_missing(np.array([cell in blank for cell in cells]), y, name)
         texts = [isinstance(cell, str) for cell in distinct]
         if not any(texts):
             labels = np.array(cells)
@@ -102,7 +108,7 @@ def read_labels(y: Any, name: str = "y") -> np.ndarray:
         else:
             _refuse_labels_spelt_twice(distinct, name)
     if labels.dtype.kind == "f":
-        _refuse_missing(~np.isfinite(labels), name)
+        _refuse_missing(~np.isfinite(labels), y, name)
         if (labels % 1).any():
             raise ValueError(
                 f"Unknown label type: {name} is continuous. Use EarlyStoppingRegressor, or "

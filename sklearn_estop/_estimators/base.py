@@ -26,7 +26,6 @@ from .observers import observers_of
 from .parameters import build_monitor
 from .reading import ReadsData
 from .refit import refit_on_all_rows
-from .routed import declared_parameters as _declared_parameters  # noqa: F401
 from .sklearn_callbacks import SupportsCallbacks
 
 _ROWS_TO_LEARN_A_SCALE = 5

@@ -52,6 +52,8 @@ _FOREIGN = {
     "seed": "random_state",
     "shuffle": "nothing: the training rows are shuffled in every epoch",
     "iterator_train__shuffle": "nothing: the training rows are shuffled in every epoch",
+    "iterator_train__batch_size": "batch_size",
+    "iterator_valid__batch_size": "nothing: validation chooses its own chunks",
 }
 
 
@@ -158,9 +160,16 @@ def is_routed(name: str) -> bool:
 
 def unknown_parameter(name: str, known: Iterable[str]) -> ValueError:
     prefix, _, rest = name.partition("_")
-    close = difflib.get_close_matches(name, [*known, *_FOREIGN], n=1, cutoff=0.7)
+    owner, _, nested = name.partition("__")
+    # Names such as iterator_train__x resemble one another whatever x is.
+    cutoff = 0.95 if nested else 0.7
+    close = difflib.get_close_matches(name, [*known, *_FOREIGN], n=1, cutoff=cutoff)
     if name not in _FOREIGN and prefix in ROUTED and rest:
         advice = f"Did you mean {prefix}__{rest.lstrip('_')}, with two underscores?"
+    elif nested and (meant := difflib.get_close_matches(owner, ROUTED, n=1, cutoff=0.7)):
+        advice = f"Did you mean {meant[0]}__{nested}?"
+    elif owner == "preprocessor":
+        advice = "Set it on the preprocessor itself, or through set_params."
     elif close:
         advice = f"In its place use {_FOREIGN.get(close[0], close[0])}."
     else:

@@ -78,11 +78,14 @@ class ReadsData(HasFittedState, ABC):
         if is_named_inputs(X) or (first and is_ragged(X)):
             return
         # scikit-learn refuses or ignores names that are not all text. The layout has checked them.
-        checked = np.empty((1, *layout.row_shape)) if layout.odd_names else X
+        checked = np.empty((1, *layout.row_shape)) if layout.has_odd_names else X
         try:
             validate_data(self, checked, reset=first, skip_check_array=True)
         except ValueError as error:
-            raise ValueError(f"{name} does not match: {error}" if name != "X" else error) from None
+            message = str(error) if name == "X" else f"{name} does not match: {error}"
+            if layout.names and sorted(layout.names) == sorted(self._layout.names):
+                message += self._layout.difference(layout)  # scikit-learn does not say which
+            raise ValueError(message) from None
 
     def _require_room_for_builtin_module(self, features: Any) -> None:
         """Other modules are checked once built, but building this one could be too much."""

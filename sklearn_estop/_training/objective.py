@@ -83,6 +83,7 @@ class Objective:
         self._predicted = self._adapter()
         # Under squared error on one scale, the reported loss is a multiple of the trained one.
         self.unit: float | None = 1.0
+        self._own_units: Tensor | None = None
         if task.scale is not None:
             uniform = kind is nn.MSELoss and np.ptp(task.scale) == 0
             self.unit = float(task.scale[0]) ** 2 if uniform else None
@@ -122,10 +123,10 @@ class Objective:
     @torch.no_grad()
     def loss_in_own_units(self, output: Any, target: Tensor, weight: Tensor | None) -> Tensor:
         """Return the loss on unscaled values, where `unit` cannot convert it."""
-        scale, center = (
-            torch.as_tensor(part, device=target.device)
-            for part in (self._task.scale, self._task.center)
-        )
+        if self._own_units is None:  # copied to the device once
+            parts = np.array([self._task.scale, self._task.center])
+            self._own_units = torch.from_numpy(parts).to(target.device)
+        scale, center = self._own_units
         predicted = main_output(output).reshape(target.shape) * scale + center
         output = (predicted, *output[1:]) if type(output) is tuple else predicted
         return self._reduce(self._predicted(output, False), target * scale + center, weight)

@@ -47,10 +47,12 @@ def probe(module: nn.Module, sample: Any, task: Task, device: torch.device) -> P
             failures.append(error)
     else:
         shape = map_inputs(lambda part: ("n_rows", *part.shape[1:]), sample)
+        # An id out of range shows only once the types are right.
+        cause = next((error for error in failures if isinstance(error, IndexError)), failures[0])
         raise ValueError(
-            f"The module failed on X of shape {shape}: {failures[0]}. Check its input size; a "
+            f"The module failed on X of shape {shape}: {cause}. Check its input size; a "
             "module class whose constructor names `n_features` is given the number of columns."
-        ) from failures[0]
+        ) from cause
     _check_shape(output, n_rows(sample), task)
     require_room_to_train(module, device)
     ending = Ending.of_values(output) if task.kind == "values" else Ending.of(output)

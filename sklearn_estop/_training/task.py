@@ -24,8 +24,12 @@ class Task:
     may_drop_scale: bool = False
 
     def suited_to(self, ending: "Ending") -> "Task":
-        """A module that bounds its output was written for y as it is, not standardised."""
-        if ending is Ending.BOUNDED and self.may_drop_scale:
+        """A module that bounds its output could not reach a standardised y."""
+        if not self.may_drop_scale or self.center is None or self.scale is None:
+            return self
+        if ending is Ending.POSITIVE:
+            return replace(self, center=0 * self.center, scale=np.hypot(self.center, self.scale))
+        if ending is Ending.BOUNDED:
             return replace(self, center=None, scale=None)
         return self
 
@@ -88,11 +92,14 @@ class Ending(StrEnum):
     SOFTMAX = "softmax"
     SIGMOID = "sigmoid"
     LOG_SIGMOID = "log-sigmoid"
-    #: A regressor's values cannot take every sign and size.
+    # A regressor's values may be confined to one sign, or to another range.
+    POSITIVE = "positive"
     BOUNDED = "bounded"
 
     @classmethod
     def of_values(cls, output: Tensor) -> "Ending":
+        if last_operation(output, _RESHAPING).startswith(_POSITIVE):
+            return cls.POSITIVE
         last = last_operation(output, _RESHAPING + _ARITHMETIC)
         return cls.BOUNDED if last.startswith(_BOUNDING) else cls.LOGITS
 
@@ -114,7 +121,7 @@ class Ending(StrEnum):
         return cls.LOGITS
 
     def undo(self, output: Tensor) -> Tensor:
-        if self is Ending.LOGITS or self is Ending.BOUNDED:
+        if self in (Ending.LOGITS, Ending.POSITIVE, Ending.BOUNDED):
             return output
         tiny = torch.finfo(output.dtype).tiny
         if self is Ending.LOG_SIGMOID:
@@ -130,9 +137,10 @@ _RESHAPING = (
     *("Clone", "Alias", "ToCopy"),
 )
 _ARITHMETIC = ("AddB", "SubB", "Rsub", "MulB", "DivB", "NegB")
+_POSITIVE = ("Relu", "Softplus", "ExpB", "Abs")
 _BOUNDING = (
     *("Sigmoid", "Softmax", "LogSoftmax", "LogSigmoid", "Tanh", "Hardtanh", "Hardsigmoid"),
-    *("Relu", "Softplus", "Elu", "ExpB", "Abs", "Clamp"),
+    *("Elu", "Clamp", *_POSITIVE),
 )
 
 
