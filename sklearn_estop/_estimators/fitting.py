@@ -164,7 +164,7 @@ class Fitting:
                 failed = draft.stop_reason_ in (StopReason.DIVERGED, StopReason.ERROR)
                 draft.net_ = resumed(draft.net_, self._net_parameters(), self._device, failed)
             else:
-                draft.net_ = self._new_net(inputs)
+                draft.net_ = self._new_net(inputs, overrides.get("is_chunk", False))
         plan = {
             "batch_size": draft.batch_size,
             "averaging": valid is not None
@@ -194,13 +194,18 @@ class Fitting:
             **routed,
         }
 
-    def _new_net(self, inputs: Any) -> Net:
+    def _new_net(self, inputs: Any, is_chunk: bool) -> Net:
         shape: Any = getattr(inputs, "shape", ())
         n_features = shape[1] if len(shape) > 1 else None
         if n_features and self.draft._has_builtin_module():
             n_features = math.prod(shape[1:])
-        task = self.draft._task(self.train)
-        return Net.build(self._net_parameters(), task, n_features, self._device)
+        return Net.build(
+            self._net_parameters(),
+            self._device,
+            task=self.draft._task(self.train),
+            n_features=n_features,
+            n_rows=None if is_chunk else len(self.train.y),
+        )
 
 
 def _score(draft: "BaseEarlyStopping", scorer: ValidationScorer) -> float:

@@ -2,16 +2,13 @@
 
 import copy
 import time
-import warnings
-
-from sklearn.exceptions import ConvergenceWarning
 
 from .._data import preprocessing
 from .._data.sample import Sample, joined
 from ..rules import MaxIter, StopReason
 from ..rules._monitor import Monitor
 from .fitting import Fitting
-from .report import NoUsableEpoch
+from .report import NoUsableEpoch, warn
 
 
 def refit_on_all_rows(chosen: Fitting, sample: Sample, given: Sample | None) -> None:
@@ -37,8 +34,7 @@ def refit_on_all_rows(chosen: Fitting, sample: Sample, given: Sample | None) -> 
     except NoUsableEpoch as failure:
         stop = failure.stop
     if stop.reason is StopReason.DIVERGED or len(fitting.run.epochs) < estimator.best_iter_:
-        message = f"The refit stopped because {stop.detail}, so the model from before it is kept."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(f"The refit stopped because {stop.detail}, so the model from before it is kept.")
         return
     if hasattr(estimator.net_, "initial_grad_norm_"):  # history_ is read against it
         holder.net_.initial_grad_norm_ = estimator.net_.initial_grad_norm_

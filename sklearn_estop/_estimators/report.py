@@ -1,8 +1,11 @@
 """Turns a run into fitted attributes, a sentence and, where it is due, a warning."""
 
+import inspect
 import math
+import traceback
 import warnings
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
@@ -53,12 +56,20 @@ def no_usable_epoch(stop: Stop) -> NoUsableEpoch:
     return error
 
 
+def warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:
+    """Warn at the line that called into the package."""
+    stack = traceback.walk_stack(inspect.currentframe())
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in stack)
+    inside = takewhile(lambda name: name.startswith("sklearn_estop."), callers)
+    warnings.warn(message, category, stacklevel=len(list(inside)) + 1)
+
+
 def warn_if_unfinished(stop: Stop, message: str, epochs: Sequence[Epoch], had_rules: bool) -> None:
     if stop.reason is StopReason.DIVERGED:
-        warnings.warn(f"Training diverged. {message} {_LIKELY_CAUSES}", ConvergenceWarning, 4)
+        warn(f"Training diverged. {message} {_LIKELY_CAUSES}")
     elif had_rules and stop.reason in (StopReason.MAX_ITER, StopReason.MAX_TIME):
         advice = f"{_still_moving(epochs)} Raise {stop.reason} to let it finish."
-        warnings.warn(f"{message} {advice}", ConvergenceWarning, 4)
+        warn(f"{message} {advice}")
 
 
 def _still_moving(epochs: Sequence[Epoch]) -> str:

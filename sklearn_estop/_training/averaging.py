@@ -16,7 +16,7 @@ from .seeding import Purpose, Seeds
 _BATCH_NORM_ROWS = 2048
 # The average looks back over this share of the steps so far. It depends on neither `patience`
 # nor `max_iter`, and it follows the weights closely while they still move fast.
-_MEMORY = 1 / 8
+_MEMORY = 1 / 4
 
 
 class Average:

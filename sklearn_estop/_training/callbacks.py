@@ -50,6 +50,13 @@ def begin_training(net: Any, **data: Any) -> None:
         net.tell(callback, "on_train_begin", **data)
 
 
+def drop_cached_batches(net: Any) -> None:
+    """After an error, which skips `on_train_end`, leave no rows in the callbacks."""
+    for _, callback in net.callbacks_:
+        if isinstance(callback, builtin.EpochScoring):
+            builtin.EpochScoring.on_train_end(callback, net)
+
+
 def is_builtin(callback: Callback) -> bool:
     return type(callback).__module__.startswith("skorch.callbacks")
 

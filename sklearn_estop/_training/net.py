@@ -53,17 +53,17 @@ class Net(NeuralNet):
     lowest_losses_: dict[str, float]
     initial_grad_norm_: float
 
-    def __init__(self, *args: Any, task: Task, n_features: int | None, **kwargs: Any) -> None:
+    def __init__(
+        self, *args: Any, task: Task, n_features: int | None, n_rows: int | None, **kwargs: Any
+    ) -> None:
         super().__init__(*args, **kwargs)
-        self.task = task
-        self.n_features = n_features
+        self.task, self.n_features, self.n_rows = task, n_features, n_rows
 
     @classmethod
-    def build(
-        cls, params: dict[str, Any], task: Task, n_features: int | None, device: torch.device
-    ) -> "Net":
+    def build(cls, params: dict[str, Any], device: torch.device, **data: Any) -> "Net":
+        """Initialise a net from the estimator's parameters and what `__init__` asks of the data."""
         options = {"train_split": None, "verbose": 0, "device": device, "batch_size": 128}
-        net = cls(**params | _own_callbacks(params), **options, task=task, n_features=n_features)
+        net = cls(**params | _own_callbacks(params), **options, **data)
         net.given_, net.lowest_losses_ = params, {}
         return net.initialize()
 
@@ -144,7 +144,9 @@ class Net(NeuralNet):
         (groups,), options = self.get_params_for_optimizer("optimizer", named)
         kind = self.optimizer
         if kind is None:
-            kind, options = defaults.optimizer(self.module_, options)
+            kind, groups, options = defaults.tuned_optimizer(
+                self.module_, groups, options, self.n_rows
+            )
         elif options["lr"] == "auto":
             del options["lr"]
         sparse_grads = any(
@@ -226,6 +228,7 @@ class Net(NeuralNet):
         """Yield the module's output for each chunk of X."""
         if isinstance(X, Dataset):
             X = X.source if isinstance(X, Rows) else X.X
+        X = np.asarray(X) if isinstance(X, list) else X
         if self.module_.training != training:
             self.module_.train(training)
         types, size = self.profile_.types, self.profile_.chunk_rows

@@ -13,6 +13,7 @@ class Plan:
     `score` scores the net's present weights on the validation rows. A warm start follows
     `epochs_before` epochs, and the net holds the weights of epoch `resumes_from`.
     `earlier_history` lends a run without validation the columns that its callbacks monitor.
+    `is_chunk` says that the rows are a part of the data, whose size is unknown.
     """
 
     batch_size: int | str
@@ -25,3 +26,4 @@ class Plan:
     epochs_before: int = 0
     resumes_from: int | None = None
     earlier_history: Sequence[dict[str, Any]] = ()
+    is_chunk: bool = False

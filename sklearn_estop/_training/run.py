@@ -11,7 +11,7 @@ import torch
 from ..rules._record import Epoch, Stop, StopReason
 from . import defaults, history
 from .averaging import Average
-from .callbacks import begin_training, judges_weights
+from .callbacks import begin_training, drop_cached_batches, judges_weights
 from .gauges import Gauges
 from .internals import BatchNorm
 from .interrupts import CtrlC
@@ -179,7 +179,9 @@ class Run:
         net, rows = self.net, self.net.history
         del rows[self._rows_before + len(self.epochs) :]  # a half-done epoch
         try:
-            if net.callbacks_ and self.stop.reason is not StopReason.ERROR:
+            if self.stop.reason is StopReason.ERROR:
+                drop_cached_batches(net)
+            elif net.callbacks_:
                 kept.snapshot.restore()
                 with self._seeded(Purpose.WATCH), suppress(CallbackStop):
                     net.notify("on_train_end", X=self._train.source, y=self._train.y)

@@ -58,7 +58,7 @@ class Tape:
         elif not any(isinstance(output, Tensor) for output in outputs):
             self.playable = False
             return
-        elif name in _BOUND_IN_TORCH:
+        elif name in _BOUND_IN_TORCH and operator is not torch.ops.aten.sum.default:  # no `out`
             kernel = partial(getattr(torch, name), *args, **kwargs, out=outputs[0])
         elif name == "relu":
             kernel = partial(torch.clamp_min, args[0], 0, out=outputs[0])
