@@ -45,6 +45,7 @@ FORMS = {
     "pandas objects": lambda X: pd.DataFrame(X).astype(object),
     "pandas sparse": lambda X: pd.DataFrame(X).astype(pd.SparseDtype(float, 0)),
     "mixed names": lambda X: pd.DataFrame(X, columns=["a", 1, 2.5, None]),
+    "blank names": lambda X: pd.DataFrame(X.astype(object), columns=["", None, np.nan, 0]),
     "two-level names": lambda X: pd.DataFrame(
         X, columns=pd.MultiIndex.from_product([["a", "b"], [1, 2]])
     ),
@@ -98,6 +99,12 @@ def test_missing_or_moved_columns_are_named(module, names):
         fitted.predict(frame[names[:3]])
     with pytest.raises(ValueError, match=rf"(?s)same order.*'{names[3]}', '{names[2]}'"):
         fitted.predict(frame[[*names[:2], names[3], names[2]]])
+
+
+def test_moved_columns_are_named_after_their_names_became_text():
+    frame = pd.DataFrame(X)
+    with pytest.raises(ValueError, match=r"have moved: \['1', '0'\]"):
+        classifier().fit(frame, Y).predict(frame.rename(columns=str)[list("1023")])
 
 
 @pytest.mark.parametrize("kind", ["array", "matrix"])

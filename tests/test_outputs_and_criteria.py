@@ -120,6 +120,35 @@ def test_squared_error_on_classes_is_the_brier_score(width):
     assert fitted.score(X, y) > 0.9
 
 
+@pytest.mark.parametrize(
+    ("criterion", "link"),
+    [
+        (nn.PoissonNLLLoss, torch.exp),
+        (nn.BCEWithLogitsLoss(), torch.sigmoid),
+        (functional.cross_entropy, lambda z: z.softmax(1)),
+    ],
+)
+def test_a_regressor_trained_on_logarithms_or_logits_predicts_y(criterion, link):
+    X = values()[0]
+    y = link(torch.tensor(X[:, :2] / 2)).numpy()
+    assert regressor(criterion=criterion, max_iter=40).fit(X, y).score(X, y) > 0.95
+
+
+def test_a_module_that_returns_the_rate_is_not_exponentiated():
+    X = values()[0]
+    y = np.exp(X[:, 0] / 2)
+    model = regressor(partial(Ends, 1, torch.exp), criterion=nn.PoissonNLLLoss, max_iter=40)
+    assert model.set_params(criterion__log_input=False).fit(X, y).score(X, y) > 0.95
+
+
+def test_cross_entropy_is_refused_where_there_are_no_classes_to_choose_from():
+    X, y = values()
+    with pytest.raises(ValueError, match=r"one value for each row\. Use MSELoss"):
+        regressor(criterion=nn.CrossEntropyLoss).fit(X, y)
+    with pytest.raises(ValueError, match=r"independent labels.*Use BCEWithLogitsLoss"):
+        classifier(criterion=nn.CrossEntropyLoss).fit(X, X > 0)
+
+
 class AbsoluteError(nn.Module):
     def forward(self, predicted, target):
         return (predicted - target).abs()

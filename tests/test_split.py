@@ -193,6 +193,11 @@ def test_a_time_series_validates_on_the_latest_rows_and_trains_on_all_others(how
     np.testing.assert_array_equal(fitted.predict(X), by_hand.predict(X))
 
 
+def test_a_class_that_is_only_in_the_tail_is_named():
+    with pytest.warns(UserWarning, match=r"every row of the classes \['late'\]"):
+        classifier(validation_split="tail").fit(values()[0], ["a", "b"] * 45 + ["late"] * 10)
+
+
 def test_a_splitter_must_respect_groups_and_fill_both_sides():
     X, y = values(60)
     fitted = regressor(validation_split=GroupShuffleSplit(1)).fit(X, y, groups=NUMBERS)

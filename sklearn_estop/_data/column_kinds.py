@@ -7,7 +7,8 @@ from enum import StrEnum
 
 import numpy as np
 
-from .table import Table, parse_date, parse_number, plain_spelling
+from .cells import parse_date, parse_number, plain_spelling
+from .table import Table
 
 _FEW_LEVELS = 12
 _MANY_LEVELS = 300

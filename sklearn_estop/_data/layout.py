@@ -35,7 +35,10 @@ class Layout:
                 f"The rows of {name} have the layout {new.row_shape}, but the model was fitted on "
                 f"{self.row_shape}."
             )
-        if self.has_odd_names and new.has_odd_names and self.names != new.names:
+        # Where only one has names of text, scikit-learn warns, and columns go by position.
+        odd = [self.has_odd_names, new.has_odd_names]
+        comparable = all(odd) or (any(odd) and {*self.names} == {*new.names})
+        if comparable and self.names != new.names:
             raise ValueError(
                 f"{name} must have the columns of fit, in the same order. {self.difference(new)}"
             )

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from .cells import as_text
 from .copies import find_repeats
-from .table import as_text
 
 
 def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:

@@ -2,25 +2,15 @@
 
 import datetime
 import math
-import re
-import unicodedata
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from functools import cache
-from numbers import Real
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
-_BLANK = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"}
-# Among numbers these stand for a missing value. Among words they may be a level.
-_BLANK_AMONG_NUMBERS = {"none", "?", "-", "--", "."}
-_TRUTH = {"true": 1.0, "false": 0.0}
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
-_SECONDS_A_DAY = 86_400
+from .cells import SECONDS_A_DAY, as_text, meaning_of, parse_date, parse_number
 
 
 @dataclass(frozen=True)
@@ -76,7 +66,7 @@ class Table:
 
         @cache
         def by_meaning() -> dict[float | str, int]:
-            return {_meaning(text): code for text, code in codes.items()}
+            return {meaning_of(text): code for text, code in codes.items()}
 
         def code_of(text: str) -> int:
             if text in codes:
@@ -87,7 +77,7 @@ class Table:
                     f"Column {column.name!r} holds {found}, but in fit it held text such as "
                     f"{list(codes)[:3]}. Pass it as it was in fit."
                 )
-            return by_meaning().get(_meaning(text), unseen)
+            return by_meaning().get(meaning_of(text), unseen)
 
         return self.translate(position, code_of)
 
@@ -125,63 +115,20 @@ def _wrong_type(column: Column, found: str, needed: str) -> str:
     )
 
 
-def plain_spelling(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
-
-
-def _meaning(text: str) -> float | str:
-    value = parse_number(text)
-    value = parse_date(text) if value is None else value
-    return plain_spelling(text) if value is None or math.isnan(value) else value
-
-
-def parse_number(text: str) -> float | None:
-    """Read a number, a truth value, or a time of day or duration as seconds."""
-    lowered = text.lower()
-    if lowered in _BLANK_AMONG_NUMBERS:
-        return math.nan
-    if clock := _DURATION.fullmatch(text):
-        days, hours, minutes, seconds = (float(part or 0) for part in clock.groups())
-        return days * _SECONDS_A_DAY + hours * 3600 + minutes * 60 + seconds
-    try:
-        return None if "_" in text else float(_TRUTH.get(lowered, text))
-    except ValueError:
-        return None
-
-
-def parse_date(text: str) -> float | None:
-    if text.lower() in _BLANK_AMONG_NUMBERS:
-        return math.nan
-    try:
-        moment = datetime.datetime.fromisoformat(text) if _ISO_DATE.match(text) else None
-    except ValueError:
-        return None
-    if moment is None:
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp() / _SECONDS_A_DAY
-
-
-def as_text(value: Any) -> str | None:
-    """Spell a cell so that 1, 1.0 and " 1" agree. None stands for a missing one."""
-    if isinstance(value, bytes):
-        value = value.decode(errors="replace")
-    if isinstance(value, bool | np.bool_):
-        return str(int(value))
-    if isinstance(value, Real | Decimal) and math.isfinite(value):
-        whole = int(value)  # type: ignore[arg-type]
-        return str(whole) if value == whole else repr(float(value))
-    text = "" if value is None else unicodedata.normalize("NFC", str(value)).strip()
-    return None if text.lower() in _BLANK else text
-
-
 def read_frame(native: Any) -> Table:
+    names = None
+    if nw.dependencies.is_pandas_dataframe(native):  # its names may be None, NaN or repeated
+        names = list(native.columns)
+        if any(type(name) is not str for name in names) or len({*names}) < len(names):
+            native = native.set_axis(range(len(names)), axis=1)
     frame = nw.from_native(native, eager_only=True)
     schema = frame.schema
+    names = names or list(schema)
     if all(dtype.is_numeric() and dtype != nw.Decimal for dtype in schema.values()):
         values = np.asarray(native) if frame.implementation.is_pandas() else frame.to_numpy()
         if values.dtype.kind in "fiu":
-            return Table(values, [Column(name) for name in schema])
-    return _join((_read_series(frame.get_column(name)) for name in schema), frame.shape)
+            return Table(values, [Column(name) for name in names])
+    return _join(map(_read_series, names, map(frame.get_column, schema)), frame.shape)
 
 
 def read_array(array: np.ndarray) -> Table:
@@ -201,19 +148,19 @@ def _join(read: Iterable[tuple[Column, np.ndarray]], shape: tuple[int, ...]) -> 
     return Table(values, columns)
 
 
-def _read_series(series: nw.Series) -> tuple[Column, np.ndarray]:
+def _read_series(name: Hashable, series: nw.Series) -> tuple[Column, np.ndarray]:
     dtype, present = series.dtype, ~series.is_null().to_numpy().astype(bool)
-    column, values = Column(series.name), np.full(len(series), np.nan)
+    column, values = Column(name), np.full(len(series), np.nan)
     known = series if present.all() else series.drop_nulls()
     if dtype.is_numeric() or dtype == nw.Boolean:
         values[present] = known.to_numpy()
     elif dtype in (nw.Datetime, nw.Date):
         column = replace(column, is_date=True)
-        values[present] = known.dt.timestamp("us").to_numpy() / 1e6 / _SECONDS_A_DAY
+        values[present] = known.dt.timestamp("us").to_numpy() / 1e6 / SECONDS_A_DAY
     elif dtype == nw.Duration:
         values[present] = known.to_numpy() / np.timedelta64(1, "s")
     else:
-        column, values[present] = _read_cells(series.name, known.to_list())
+        column, values[present] = _read_cells(name, known.to_list())
         column = replace(column, is_declared_category=dtype in (nw.Categorical, nw.Enum))
     return column, values
 

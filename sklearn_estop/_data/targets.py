@@ -12,8 +12,9 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
 
 from .._memory import require_room
+from .cells import as_text
 from .features import indexable, is_frame, is_series
-from .table import as_text, read_array, read_frame
+from .table import read_array, read_frame
 
 _ID_LIKE_FROM_CLASSES = 200
 

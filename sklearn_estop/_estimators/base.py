@@ -1,7 +1,6 @@
 """What the classifier and the regressor share: the story of `fit`, and of a prediction."""
 
 import time
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -96,7 +95,9 @@ class BaseEarlyStopping(ShowsStop, SupportsCallbacks, ReadsData):
         if not hasattr(draft, "net_"):
             draft._warn_if_scaled_by_few_rows(train)
         fitting = Fitting(self, draft, train, None, started)
-        stop = fitting.execute(Monitor([MaxIter(1)]), [], averaging=False, snapshot_dir=None)
+        stop = fitting.execute(
+            Monitor([MaxIter(1)]), [], averaging=False, snapshot_dir=None, is_chunk=True
+        )
         report.warn_if_unfinished(stop, self.stop_message_, fitting.run.epochs, had_rules=False)
         return self
 
@@ -104,12 +105,11 @@ class BaseEarlyStopping(ShowsStop, SupportsCallbacks, ReadsData):
         if len(train.y) < _ROWS_TO_LEARN_A_SCALE and (
             isinstance(self.preprocessor_, TablePreparation) or self._task(train).scale is not None
         ):
-            warnings.warn(
+            report.warn(
                 "The first call of partial_fit fixes the scaling of the data for good, and it has "
                 f"only {len(train.y)} row(s). Start with a larger chunk, or scale the data "
                 "yourself and set preprocessor=None (and for a regressor scale_target=False).",
                 UserWarning,
-                stacklevel=4,
             )
 
     def _map_scores(self, function: str, X: Any, **options: Any) -> np.ndarray:

@@ -18,6 +18,7 @@ from .._data.targets import read_weights
 from .._training.mlp import MLP
 from .._training.probe import require_room_to_train
 from .._training.seeding import Purpose, Seeds
+from . import report
 from .parameters import choose_device
 from .state import HasFittedState
 
@@ -132,6 +133,15 @@ class ReadsData(HasFittedState, ABC):
         generator = seeds.generator(Purpose.SPLIT)
         with seeds.globally(Purpose.SPLIT):  # for a splitter without a random_state
             train, held = divide(sample, how, self.validation_fraction, groups, stratify, generator)
-        if held is None or not hasattr(self, "_earlier_split"):
-            return train, held
-        return self._earlier_split.amend(sample, train, held, how, groups)
+        if held is None:
+            return train, None
+        if hasattr(self, "_earlier_split"):
+            return self._earlier_split.amend(sample, train, held, how, groups)
+        if stratify and held.y.ndim == 1 and len(lost := np.setdiff1d(held.y, train.y)):
+            report.warn(
+                f"validation_split={how!r} holds out every row of the classes "
+                f"{self.classes_[lost][:10].tolist()}, so they cannot be learnt. If the rows are "
+                'sorted by class, use validation_split="random".',
+                UserWarning,
+            )
+        return train, held

@@ -9,6 +9,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from .._data import targets
 from .._data.sample import Sample
+from .._training.criteria import link_for
 from .._training.task import Task
 from ..rules import Rule
 from .base import BaseEarlyStopping
@@ -99,4 +100,5 @@ class EarlyStoppingRegressor(MultiOutputMixin, RegressorMixin, BaseEarlyStopping
     def _task(self, train: Sample) -> Task:
         scaled = self.criterion is None if self.scale_target == "auto" else self.scale_target
         center, scale = targets.standardisation(train.y, train.weight) if scaled else (None, None)
-        return Task("values", train.y[0].size, center, scale, self.scale_target == "auto")
+        link = link_for(self.criterion, getattr(self, "criterion__log_input", None))
+        return Task("values", train.y[0].size, center, scale, self.scale_target == "auto", link)

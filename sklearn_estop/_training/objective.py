@@ -1,48 +1,23 @@
 """The loss: a criterion, given outputs and targets in the form that it expects, and weights."""
 
-import inspect
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from .criteria import (
+    BINARY,
+    DISTANCES,
+    ELEMENTWISE,
+    class_weights,
+    kind_of,
+    setting,
+    without_reduction,
+)
 from .inputs import InputTypes
 from .task import Ending, Task, log_odds, main_output, one_logit_per_class
-
-_BINARY = (nn.BCEWithLogitsLoss, nn.BCELoss, nn.SoftMarginLoss)
-_DISTANCES = (nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss)
-_ELEMENTWISE = (*_BINARY, *_DISTANCES, nn.MultiLabelSoftMarginLoss)
-_CLASS_OF_FUNCTION: dict[Any, type] = {
-    functional.cross_entropy: nn.CrossEntropyLoss,
-    functional.nll_loss: nn.NLLLoss,
-    functional.binary_cross_entropy: nn.BCELoss,
-    functional.binary_cross_entropy_with_logits: nn.BCEWithLogitsLoss,
-    functional.soft_margin_loss: nn.SoftMarginLoss,
-    functional.multilabel_soft_margin_loss: nn.MultiLabelSoftMarginLoss,
-    functional.mse_loss: nn.MSELoss,
-    functional.l1_loss: nn.L1Loss,
-    functional.smooth_l1_loss: nn.SmoothL1Loss,
-    functional.huber_loss: nn.HuberLoss,
-}
-
-
-def _kind_of(criterion: Any) -> type:
-    """Return the criterion's class, or for one of torch's functions the class that calls it."""
-    if isinstance(criterion, partial):
-        return _kind_of(criterion.func)
-    if inspect.isfunction(criterion):
-        return _CLASS_OF_FUNCTION.get(criterion, object)
-    return criterion if isinstance(criterion, type) else type(criterion)
-
-
-def _setting(criterion: Any, name: str) -> Any:
-    if isinstance(criterion, partial):
-        return criterion.keywords.get(name)
-    return getattr(criterion, name, None)
 
 
 def default_criterion(task: Task) -> type[nn.Module]:
@@ -51,7 +26,7 @@ def default_criterion(task: Task) -> type[nn.Module]:
 
 
 def n_outputs_for(task: Task, criterion: object) -> int:
-    return task.output_widths[-1 if issubclass(_kind_of(criterion), _BINARY) else 0]
+    return task.output_widths[-1 if issubclass(kind_of(criterion), BINARY) else 0]
 
 
 class Objective:
@@ -64,22 +39,23 @@ class Objective:
     def __init__(self, criterion: Any, task: Task, width: int, ending: Ending) -> None:
         self._criterion, self._task, self._width = criterion, task, width
         self._endings = {False: ending} | ({True: ending} if task.kind == "values" else {})
-        self._per_row = _without_reduction(criterion)
-        self._kind = kind = _kind_of(criterion)
-        self.sums = _setting(criterion, "reduction") == "sum"
+        self._per_row = without_reduction(criterion)
+        self._kind = kind = kind_of(criterion)
+        _refuse_unsuited(kind, task)
+        self.sums = setting(criterion, "reduction") == "sum"
         self._takes_classes = (
             task.kind == "classes"
-            and not issubclass(kind, _ELEMENTWISE)
+            and not issubclass(kind, ELEMENTWISE)
             and (width > 1 or issubclass(kind, nn.CrossEntropyLoss | nn.NLLLoss))
         )
         # A binary loss judges two outputs by their difference, so `pos_weight` keeps its meaning.
-        pos_weight = _setting(criterion, "pos_weight")
+        pos_weight = setting(criterion, "pos_weight")
         self._takes_log_odds = (
             (task.kind, width) == ("classes", 2)
-            and issubclass(kind, _BINARY)
+            and issubclass(kind, BINARY)
             and (pos_weight is None or pos_weight.numel() == 1)
         )
-        self._by_class = _class_weights(criterion, task)
+        self._by_class = class_weights(criterion, task)
         self._predicted = self._adapter()
         # Under squared error on one scale, the reported loss is a multiple of the trained one.
         self.unit: float | None = 1.0
@@ -145,7 +121,7 @@ class Objective:
                 '`reduction` attribute or argument that does so when set to "none".'
             )
         weighted = losses * weight.reshape(-1, *[1] * (losses.ndim - 1))
-        if _setting(self._criterion, "reduction") == "batchmean":
+        if setting(self._criterion, "reduction") == "batchmean":
             return weighted.sum() / len(weight)
         return weighted.sum() if self.sums else weighted.mean()
 
@@ -158,9 +134,9 @@ class Objective:
                 return lambda *output: self._class_logits(*output).log_softmax(1)
             if issubclass(kind, nn.BCELoss):
                 return lambda *output: self._binary_logits(*output).sigmoid()
-            if issubclass(kind, (*_BINARY, nn.MultiLabelSoftMarginLoss)):
+            if issubclass(kind, (*BINARY, nn.MultiLabelSoftMarginLoss)):
                 return self._binary_logits
-            if issubclass(kind, _DISTANCES):  # the targets are 0 and 1
+            if issubclass(kind, DISTANCES):  # the targets are 0 and 1
                 return self._probabilities
         return self._table if kind.__module__.startswith("torch.") else self._as_returned
 
@@ -193,34 +169,11 @@ class Objective:
         return one_logit_per_class(self._logits(output, training))
 
 
-def _class_weights(criterion: Any, task: Task) -> Tensor | None:
-    if task.kind != "classes" or not issubclass(
-        _kind_of(criterion), nn.CrossEntropyLoss | nn.NLLLoss
-    ):
-        return None
-    weights = _setting(criterion, "weight")
-    if weights is not None and len(weights) != task.width:
+def _refuse_unsuited(kind: type, task: Task) -> None:
+    one_value = task.kind == "values" and task.width == 1
+    if issubclass(kind, nn.CrossEntropyLoss | nn.NLLLoss) and (task.kind == "labels" or one_value):
+        what = "one value" if one_value else "independent labels"
         raise ValueError(
-            f"The criterion has {len(weights)} class weights, but y has {task.width} classes. "
-            "Give one for each class, or use class_weight."
+            f"The criterion {kind.__name__} chooses one of several classes, but y has {what} for "
+            f"each row. Use {default_criterion(task).__name__}, or leave criterion=None."
         )
-    return weights
-
-
-def _without_reduction(criterion: Any) -> Any:
-    if hasattr(criterion, "reduction"):
-
-        def per_row(*arguments: Any) -> Tensor:
-            reduction, criterion.reduction = criterion.reduction, "none"
-            try:
-                return criterion(*arguments)
-            finally:
-                criterion.reduction = reduction
-
-        return per_row
-    if (
-        not isinstance(criterion, nn.Module)
-        and "reduction" in inspect.signature(criterion).parameters
-    ):
-        return partial(criterion, reduction="none")
-    return criterion

@@ -14,7 +14,8 @@ from torch import Tensor
 class Task:
     """`width` counts classes, labels or target columns. Values train as (y - center) / scale.
 
-    `may_drop_scale` says that the scaling was our choice, not the user's.
+    `may_drop_scale` says that the scaling was our choice, not the user's. `link` names the method
+    of a tensor that turns the module's output into values, where the criterion applies one.
     """
 
     kind: Literal["classes", "labels", "values"]
@@ -22,6 +23,7 @@ class Task:
     center: np.ndarray | None = None
     scale: np.ndarray | None = None
     may_drop_scale: bool = False
+    link: Literal["exp", "sigmoid", "softmax"] | None = None
 
     def suited_to(self, ending: "Ending") -> "Task":
         """A module that bounds its output could not reach a standardised y."""
@@ -57,6 +59,10 @@ class Task:
     def predictions(self, scores: Tensor) -> np.ndarray:
         """Return values, class numbers or a 0/1 matrix of labels."""
         if self.kind == "values":
+            if self.link is not None:
+                scores = (
+                    scores.softmax(1) if self.link == "softmax" else getattr(scores, self.link)()
+                )
             return self.to_own_units(scores.numpy())
         if self.kind == "labels":
             return (scores > 0).long().numpy()

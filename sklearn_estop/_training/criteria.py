@@ -1,0 +1,85 @@
+"""What is known of a criterion, be it a class, an instance or a function."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .task import Task
+
+BINARY = (nn.BCEWithLogitsLoss, nn.BCELoss, nn.SoftMarginLoss)
+DISTANCES = (nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss)
+ELEMENTWISE = (*BINARY, *DISTANCES, nn.MultiLabelSoftMarginLoss)
+_CLASS_OF_FUNCTION: dict[Any, type] = {
+    functional.cross_entropy: nn.CrossEntropyLoss,
+    functional.nll_loss: nn.NLLLoss,
+    functional.binary_cross_entropy: nn.BCELoss,
+    functional.binary_cross_entropy_with_logits: nn.BCEWithLogitsLoss,
+    functional.soft_margin_loss: nn.SoftMarginLoss,
+    functional.multilabel_soft_margin_loss: nn.MultiLabelSoftMarginLoss,
+    functional.poisson_nll_loss: nn.PoissonNLLLoss,
+    functional.mse_loss: nn.MSELoss,
+    functional.l1_loss: nn.L1Loss,
+    functional.smooth_l1_loss: nn.SmoothL1Loss,
+    functional.huber_loss: nn.HuberLoss,
+}
+
+
+def kind_of(criterion: Any) -> type:
+    """Return the criterion's class, or for one of torch's functions the class that calls it."""
+    if isinstance(criterion, partial):
+        return kind_of(criterion.func)
+    if inspect.isfunction(criterion):
+        return _CLASS_OF_FUNCTION.get(criterion, object)
+    return criterion if isinstance(criterion, type) else type(criterion)
+
+
+def setting(criterion: Any, name: str) -> Any:
+    if isinstance(criterion, partial):
+        return criterion.keywords.get(name)
+    return getattr(criterion, name, None)
+
+
+def link_for(criterion: Any, log_input: bool | None) -> Any:
+    """Return the `Task.link` of a regression criterion that takes logits or logarithms."""
+    kind = kind_of(criterion)
+    if issubclass(kind, nn.PoissonNLLLoss):
+        return None if False in (log_input, setting(criterion, "log_input")) else "exp"
+    if issubclass(kind, nn.CrossEntropyLoss):
+        return "softmax"
+    return "sigmoid" if issubclass(kind, nn.BCEWithLogitsLoss) else None
+
+
+def class_weights(criterion: Any, task: Task) -> Tensor | None:
+    if task.kind != "classes" or not issubclass(
+        kind_of(criterion), nn.CrossEntropyLoss | nn.NLLLoss
+    ):
+        return None
+    weights = setting(criterion, "weight")
+    if weights is not None and len(weights) != task.width:
+        raise ValueError(
+            f"The criterion has {len(weights)} class weights, but y has {task.width} classes. "
+            "Give one for each class, or use class_weight."
+        )
+    return weights
+
+
+def without_reduction(criterion: Any) -> Any:
+    if hasattr(criterion, "reduction"):
+
+        def per_row(*arguments: Any) -> Tensor:
+            reduction, criterion.reduction = criterion.reduction, "none"
+            try:
+                return criterion(*arguments)
+            finally:
+                criterion.reduction = reduction
+
+        return per_row
+    if (
+        not isinstance(criterion, nn.Module)
+        and "reduction" in inspect.signature(criterion).parameters
+    ):
+        return partial(criterion, reduction="none")
+    return criterion
