@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from skorch.callbacks import LRScheduler
+from skorch.callbacks import GradientNormClipping, LRScheduler
 from training_support import At, Stateful, regressor, seeded, values
 
 from sklearn_estop._training import rows
@@ -64,7 +64,7 @@ def test_no_step_after_the_first_epoch_synchronises(monkeypatch, y):
             torch.cuda.set_sync_debug_mode("default")
 
     monkeypatch.setattr(Step, "__call__", strict)
-    callbacks = [At(1, lambda net: mode.append("error"))]
+    callbacks = [At(1, lambda net: mode.append("error")), GradientNormClipping(1.0)]
     estimator = regressor(device="cuda", weight_averaging=True, callbacks=callbacks)
     assert estimator.fit(X, y, np.linspace(1, 2, len(y))).n_iter_ == 4
 

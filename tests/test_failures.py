@@ -196,7 +196,8 @@ def fit(action):
     try:
         estimator.fit(*values())
     except OSError as error:
-        print(estimator.stop_reason_, estimator.best_iter_, estimator.predict(values()[0])[0], error)
+        prediction = estimator.predict(values()[0])[0]
+        print(estimator.stop_reason_, estimator.best_iter_, prediction, error)
 {body}
 """
     command = [sys.executable, "-c", script, folder]
@@ -220,8 +221,7 @@ def die_while_saving(contents, file):
     file.flush()
     os.kill(os.getpid(), signal.SIGKILL)
 def arm(net):
-    save = torch.save
-    torch.save = lambda what, file: (die_while_saving if hasattr(file, "name") else save)(what, file)
+    torch.save = die_while_saving
 fit(arm)
 """
     ran = run_script(body, tmp_path)

@@ -59,7 +59,8 @@ class Mine(nn.Module):
 
 X, y = make_regression(200, 5, random_state=0)
 estimator = EarlyStoppingRegressor(Mine, max_iter=4, random_state=0, snapshot_dir=sys.argv[1])
-serial, parallel = (cross_validate(estimator, X, y, n_jobs=n, return_estimator=True) for n in (1, 2))
+serial = cross_validate(estimator, X, y, return_estimator=True)
+parallel = cross_validate(estimator, X, y, return_estimator=True, n_jobs=2)
 np.testing.assert_array_equal(serial["test_score"], parallel["test_score"])
 for here, there in zip(serial["estimator"], parallel["estimator"]):
     np.testing.assert_array_equal(here.predict(X), there.predict(X))

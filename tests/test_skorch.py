@@ -305,6 +305,19 @@ def test_callbacks_score_a_regressor_in_the_units_of_y():
     assert scores == pytest.approx((expected, expected), 1e-4)
 
 
+class Gradients(builtin.Callback):
+    def on_grad_computed(self, net, named_parameters, batch, **kwargs):
+        self.seen = {name: weight.grad.shape for name, weight in named_parameters}, batch
+
+
+def test_a_users_callback_sees_the_gradients_and_the_batch():
+    settings = {"batch_size": -1, "validation_fraction": None, "callbacks": [Gradients()]}
+    estimator = regressor(**settings).fit(X, 100 + Y)
+    shapes, (x, y) = callback(estimator).seen
+    assert shapes == {name: weight.shape for name, weight in estimator.module_.named_parameters()}
+    np.testing.assert_allclose(np.c_[x, y], np.c_[X, 100 + Y], rtol=1e-6)
+
+
 def test_parameters_reach_a_callback_by_its_name():
     named = ("decay", builtin.LRScheduler("ExponentialLR", gamma=0.5))
     assert fit(named, callbacks__decay__gamma=0.1).history_["lr"][1] == pytest.approx(0.002)

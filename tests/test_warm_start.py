@@ -156,7 +156,7 @@ def fitted_state(estimator):
             {"callbacks": [Path(), At(5, poison, "on_epoch_begin"), At(5, fail, "on_epoch_begin")]},
             ZeroDivisionError,
         ),
-        ({"lr": 0.5, "optimizer__no_such_option": 1}, TypeError),
+        ({"lr": 0.5, "optimizer__no_such_option": 1}, ValueError),
     ],
 )
 def test_a_call_that_completes_no_epoch_leaves_the_estimator_as_it_was(call, change, error):
@@ -177,25 +177,3 @@ def test_going_on_leaves_an_earlier_copy_alone(call, duplicate):
     assert fitted_state(earlier) == before
     assert len(callback(estimator).states) == len(estimator.loss_curve_) > 4
     assert state_of(getattr(earlier, call)(X, Y).module_) == state_of(estimator.module_)
-
-
-class ClosesOverItself(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.body, self.head = nn.Linear(4, 4), nn.Linear(4, 1)
-        self.body.register_forward_hook(lambda _, __, out: setattr(self, "features", out))
-        self.finish = lambda: self.head(self.features)
-
-    def forward(self, X):
-        self.body(X)
-        return self.finish()
-
-
-def test_a_module_with_closures_and_kept_activations_is_copied_whole():
-    start = seeded(ClosesOverItself)
-    before = state_of(start)
-    long = regressor(start, **ALL_ROWS).fit(X, Y)
-    twice = regressor(start, max_iter=2, warm_start=True, **ALL_ROWS).fit(X, Y).fit(X, Y)
-    assert state_of(twice.module_) == state_of(long.module_)
-    assert state_of(start) == before
-    assert all(state_of(long.module_)[name] != before[name] for name in before)

@@ -12,6 +12,7 @@ from .internals import BatchNorm, copy_each, lerp_each
 from .net import Net
 from .rows import Batch, Rows
 from .seeding import Purpose, Seeds
+from .snapshot import Snapshot
 
 _BATCH_NORM_ROWS = 2048
 # The average looks back over this share of the steps so far. It depends on neither `patience`
@@ -26,6 +27,7 @@ class Average:
         self._net, self._train, self._seeds, self._steps = net, train, seeds, steps_done
         self._weights: list[Tensor] = []
         self._means: list[Tensor] = []
+        self._spares: list[Tensor] = []
         self._norms: list[BatchNorm] = []
 
     def follow(self, weights: Iterable[Tensor]) -> None:
@@ -37,6 +39,7 @@ class Average:
             if id(weight) not in known:
                 self._weights.append(weight)
                 self._means.append(weight.detach().clone())
+                self._spares.append(torch.empty_like(weight))
 
     def update(self) -> None:
         share = 1 / (1 + _MEMORY * self._steps)
@@ -47,7 +50,9 @@ class Average:
     @contextmanager
     def loaded(self) -> Iterator[None]:
         """Put the average into the net for a while."""
-        live = self._net.snapshot()
+        statistics = [Snapshot(layer) for layer in self._norms]
+        with torch.no_grad():
+            copy_each(self._spares, self._weights)
         try:
             with torch.no_grad():
                 copy_each(self._weights, self._means)
@@ -55,7 +60,10 @@ class Average:
                     self._measure_batch_norms()
             yield
         finally:
-            live.restore()
+            with torch.no_grad():
+                copy_each(self._weights, self._spares)
+            for snapshot in statistics:
+                snapshot.restore()
 
     def _measure_batch_norms(self) -> None:
         """Set the layers' statistics to those of the present weights, with dropout off."""

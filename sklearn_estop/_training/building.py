@@ -24,23 +24,31 @@ def build_part(name: str, given: Any, options: dict[str, Any], from_data: dict[s
     preset = given.keywords if isinstance(given, partial) else {}
     named = (from_data.keys() & signature.parameters.keys()) - preset.keys()
     options = {key: from_data[key] for key in named if from_data[key] is not None} | options
-    try:
-        signature.bind(**options)
-    except TypeError as error:
-        raise ValueError(
-            f"Cannot build {name}={getattr(given, '__name__', given)}: {error}. Its arguments, "
-            f"set as {name}__<name>, are {list(signature.parameters)}."
-        ) from None
+    check_arguments(name, given, **options)
     built = given(**copy.deepcopy(options))
     # A factory may hand out the same layers every time, such as one pretrained body.
     return built if isinstance(given, type) else copy_module(built, {})
 
 
-def copy_module(module: Any, memo: dict[int, Any]) -> Any:
-    """Deep-copy a module, with two things that `copy.deepcopy` gets wrong put right.
+def check_arguments(name: str, build: Any, /, *positional: Any, **options: Any) -> None:
+    """Name an option that `build` does not take, or one that it lacks."""
+    signature = inspect.signature(build)
+    try:
+        signature.bind(*positional, **options)
+    except TypeError as error:
+        known = list(signature.parameters)[len(positional) :]
+        unknown = "".join(f" with {name}__{key}" for key in options if key not in known)
+        raise ValueError(
+            f"Cannot build {name}={getattr(build, '__name__', build)}{unknown}: {error}. Its "
+            f"arguments, set as {name}__<name>, are {known}."
+        ) from None
 
-    It refuses an activation that a layer has kept, and it leaves a lambda or hook that closes over
-    a layer pointing at the original.
+
+def copy_module(module: Any, memo: dict[int, Any]) -> Any:
+    """Deep-copy a module, with what `copy.deepcopy` gets wrong put right.
+
+    It refuses an activation that a layer has kept, leaves a lambda or hook that closes over a layer
+    pointing at the original, and makes a scripted module's weights functions of the original's.
     """
     cells: list[tuple[CellType, CellType]] = []
     for value in _attributes(module):
@@ -57,6 +65,10 @@ def copy_module(module: Any, memo: dict[int, Any]) -> Any:
     for cell, twin_cell in cells:
         with suppress(ValueError):  # an empty cell
             twin_cell.cell_contents = memo.get(id(cell.cell_contents), cell.cell_contents)
+    if isinstance(module, nn.Module):
+        for weight, twin_weight in zip(module.parameters(), copied.parameters(), strict=True):
+            if not twin_weight.is_leaf:
+                memo[id(weight)] = twin_weight.detach_().requires_grad_()
     return copied
 
 

@@ -1,7 +1,7 @@
 """The skorch net: builds the module, criterion and optimizer, runs batches, talks to callbacks."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,6 @@ from skorch import NeuralNet
 from skorch.callbacks import Callback, LRScheduler
 from skorch.dataset import Dataset
 from skorch.history import History
-from skorch.utils import to_device
 from torch import Tensor, nn
 
 from ..rules._record import Stop, StopReason
@@ -47,6 +46,7 @@ class Net(NeuralNet):
 
     device: Any
     history: History
+    prefixes_: list[str]
     callbacks_: list[tuple[str, Callback]]
     profile_: Profile
     given_: dict[str, Any]  # the estimator's own objects, to tell which a warm start has changed
@@ -62,7 +62,7 @@ class Net(NeuralNet):
     @classmethod
     def build(cls, params: dict[str, Any], device: torch.device, **data: Any) -> "Net":
         """Initialise a net from the estimator's parameters and what `__init__` asks of the data."""
-        options = {"train_split": None, "verbose": 0, "device": device, "batch_size": 128}
+        options: Any = {"train_split": None, "verbose": 0, "device": device}
         net = cls(**params | _own_callbacks(params), **options, **data)
         net.given_, net.lowest_losses_ = params, {}
         return net.initialize()
@@ -135,6 +135,8 @@ class Net(NeuralNet):
         if weights and isinstance(criterion, nn.Module):
             criterion.to(weights[0].dtype)
         self.criterion_ = criterion
+        if "criterion" not in self.prefixes_:  # skorch registers modules, but not functions
+            self.prefixes_ = [*self.prefixes_, "criterion"]
         return self
 
     def initialize_optimizer(self, triggered_directly: None = None) -> "Net":
@@ -149,9 +151,11 @@ class Net(NeuralNet):
             )
         elif options["lr"] == "auto":
             del options["lr"]
-        sparse_grads = any(
-            getattr(layer, "sparse", None) is True for layer in self.module_.modules()
-        )
+        embeddings = [m for m in self.module_.modules() if getattr(m, "sparse", None) is True]
+        if self.optimizer is None:  # it takes dense gradients, whose values are the same
+            for layer in embeddings:
+                layer.sparse = not isinstance(layer, nn.Embedding | nn.EmbeddingBag)
+        sparse_grads = any(layer.sparse for layer in embeddings)
         self.optimizer_ = build_optimizer(kind, groups, options, sparse_grads)
         return self
 
@@ -236,7 +240,7 @@ class Net(NeuralNet):
             chunk = map_inputs(partial(_read, rows=slice(start, start + size)), X)
             with torch.set_grad_enabled(training):
                 output = self._call_in_whole_tiles(types.tensors(chunk))
-            yield output.to(device) if isinstance(output, Tensor) else to_device(output, device)
+            yield _moved(output, device)
 
     def _call_in_whole_tiles(self, x: Any) -> Any:
         # Matrix kernels round a ragged last tile differently. Padded, a row's prediction is
@@ -309,6 +313,16 @@ class Net(NeuralNet):
 
 def _own_callbacks(params: dict[str, Any]) -> dict[str, Any]:
     return copy_callbacks({k: v for k, v in params.items() if k.startswith("callbacks")})
+
+
+def _moved(output: Any, device: Any) -> Any:
+    if isinstance(output, Tensor):
+        return output.to(device)
+    if isinstance(output, tuple | list):
+        return tuple(_moved(part, device) for part in output)
+    if isinstance(output, Mapping):
+        return {key: _moved(part, device) for key, part in output.items()}
+    return output
 
 
 def _read(values: Any, rows: slice) -> Any:

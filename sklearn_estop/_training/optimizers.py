@@ -8,11 +8,13 @@ from torch import Tensor
 from torch.optim import SGD, Adagrad, Adam, AdamW, Optimizer
 
 from . import internals
+from .building import check_arguments
 
 _DECAY_OUTSIDE_THE_GRADIENT = ("AdamW", "Adafactor", "Muon")
 
 
 def build_optimizer(kind: Any, groups: list[dict], options: dict, sparse_grads: bool) -> Optimizer:
+    check_arguments("optimizer", kind, groups, **options)
     weights = [weight for group in groups for weight in group["params"]]
     if not {"fused", "foreach", "differentiable"} & options.keys() and not sparse_grads:
         options = options | _fastest_kernel(kind, groups, options, weights)
@@ -94,9 +96,8 @@ class DirectAdam:
         for state, step in zip(states, steps, strict=True):
             state["step"] = step
         moments = [[state[name] for state in states] for name in names] + [[]] * (3 - len(names))
-        kernel: Any = (
-            internals.fused_adamw if group["decoupled_weight_decay"] else internals.fused_adam
-        )
+        decoupled = group.get("decoupled_weight_decay", type(self._optimizer) is AdamW)
+        kernel: Any = internals.fused_adamw if decoupled else internals.fused_adam
 
         def update(grads: list[Tensor]) -> None:
             counts.add_(one)

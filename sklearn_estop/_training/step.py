@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
+from skorch.callbacks import Callback, GradientNormClipping
 from skorch.utils import TeeGenerator
 from torch import Tensor, nn
 
@@ -84,13 +85,7 @@ class Step:
                     output = output.detach().clone()  # a tape reuses it, and a callback may keep it
                 reports.append((report(self._objective, loss, output, batch), output))
             for callback in self._grad_listeners:
-                self._net.tell(
-                    callback,
-                    "on_grad_computed",
-                    named_parameters=TeeGenerator(iter(self._named_weights)),
-                    batch=(batch.x, self._objective.original_target(batch.y)),
-                    training=True,
-                )
+                self._show_gradients(callback, batch)
             return loss
 
         self._update(closure)
@@ -100,6 +95,17 @@ class Step:
             per_row = len(batch.y) if self._objective.sums else 1
             self.first_loss = float(reports[0][0]) * (self._objective.unit or 1.0) / per_row
         return reports[0]
+
+    def _show_gradients(self, callback: Callback, batch: Batch) -> None:
+        # Clipping ignores the batch, and converting y would make a GPU wait.
+        clips = type(callback) is GradientNormClipping
+        self._net.tell(
+            callback,
+            "on_grad_computed",
+            named_parameters=TeeGenerator(iter(self._named_weights)),
+            batch=(batch.x, batch.y if clips else self._objective.original_target(batch.y)),
+            training=True,
+        )
 
     def _gradients(self, batch: Batch) -> tuple[Tensor, Any]:
         """Leave the batch's gradients in the weights' `grad`."""
