@@ -12,7 +12,8 @@ from skorch.callbacks import Callback
 
 from sklearn_estop import EarlyStoppingSearchCV, rules
 
-EPOCHS = {"max_iter": [2, 4, 6]}
+# As rules, since under a user's callback a grid over max_iter would not share a run.
+EPOCHS = {"rules": [[rules.MaxIter(n)] for n in (2, 4, 6)]}
 
 
 class Broken(rules.Rule):
@@ -104,23 +105,26 @@ def test_a_scorer_that_fails_for_one_candidate():
 
 
 def test_an_error_in_training_fails_the_candidates_that_would_have_reached_it():
-    assert failed(compare(budgeted(At(4, crash)), EPOCHS)) == [False, True, True]
+    found = compare(budgeted(At(4, crash)), EPOCHS)
+    assert failed(found) == [False, True, True]
+    assert found.runs == 2 * (1 + 2)  # the shared run, and each of the two alone
 
 
 @pytest.mark.parametrize(
-    ("callback", "reasons", "n_iter"),
+    ("callback", "reasons", "n_iter", "runs"),
     [
-        (At(3, ask_to_stop), ["max_iter", "callback", "callback"], [2, 3, 3]),
-        (At(4, ask_to_stop), ["max_iter", "callback", "callback"], [2, 4, 4]),
-        (At(6, ask_to_stop), ["max_iter", "max_iter", "callback"], [2, 4, 6]),
-        (At(5, ask_to_stop, "begin"), ["max_iter", "max_iter", "callback"], [2, 4, 4]),
-        (At(4, spoil, "begin"), ["max_iter", "diverged", "diverged"], [2, 4, 4]),
+        (At(3, ask_to_stop), ["max_iter", "callback", "callback"], [2, 3, 3], 1),
+        (At(4, ask_to_stop), ["max_iter", "callback", "callback"], [2, 4, 4], 2),
+        (At(6, ask_to_stop), ["max_iter", "max_iter", "callback"], [2, 4, 6], 2),
+        (At(5, ask_to_stop, "begin"), ["max_iter", "max_iter", "callback"], [2, 4, 4], 2),
+        (At(4, spoil, "begin"), ["max_iter", "diverged", "diverged"], [2, 4, 4], 1),
     ],
 )
-def test_a_run_that_ends_early_ends_the_waiting_candidates(callback, reasons, n_iter):
+def test_a_run_that_ends_early_ends_the_waiting_candidates(callback, reasons, n_iter, runs):
     found = compare(budgeted(callback), EPOCHS)
     assert found.search.cv_results_["split0_stop_reason"].tolist() == reasons
     assert found.search.cv_results_["mean_n_iter"].tolist() == n_iter
+    assert found.runs == 2 * runs  # a candidate that ties with a callback trains alone
 
 
 def test_each_candidate_warns_for_itself():

@@ -173,8 +173,9 @@ def test_a_module_that_cannot_be_copied_still_gets_the_right_scores():
     assert np.isfinite(found.search.cv_results_["mean_test_score"]).all()
 
 
-def test_a_scorer_that_trains_on_does_not_disturb_the_run():
+def test_a_scorer_that_changes_the_model_does_not_disturb_the_run():
     def after_adapting(estimator, X, y):
+        estimator.module_[0].requires_grad_(False)
         return estimator.partial_fit(X, y).predict_proba(X)[np.arange(len(y)), y].mean()
 
     assert compare(classifier(), PATIENCE, scoring=after_adapting).runs == SHARED + 6  # its own
