@@ -37,7 +37,7 @@ def test_averaging_removes_the_noise_of_a_large_step():
         estimator = regressor(lambda: nn.Linear(4, 1), validation_fraction=None, **settings)
         predicted = estimator.set_params(weight_averaging=averaging).fit(X, Y).predict(X)
         ones = np.c_[X, np.ones(len(X))]
-        return np.mean((predicted - ones @ np.linalg.lstsq(ones, Y)[0]) ** 2)
+        return np.mean((predicted - ones @ np.linalg.lstsq(ones, Y, rcond=None)[0]) ** 2)
 
     assert excess_error(True) < excess_error(False) / 5
 

@@ -1,36 +1,28 @@
 """The skorch net: builds the module, criterion and optimizer, runs batches, talks to callbacks."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from operator import mul
 from typing import Any
 
-import numpy as np
 import torch
-from scipy import sparse
-from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils import ClassifierTags, RegressorTags, Tags
-from skorch import NeuralNet
 from skorch.callbacks import Callback, LRScheduler
-from skorch.dataset import Dataset
 from skorch.history import History
-from torch import Tensor, nn
+from torch import nn
 
 from ..rules._record import Stop, StopReason
 from . import defaults
 from .building import build_part, copy_module
 from .callbacks import copy_callbacks, needs_batch_rows
-from .inputs import call, map_inputs, n_rows
-from .mlp import MLP
 from .objective import Objective, default_criterion, n_outputs_for
 from .optimizers import build_optimizer
-from .probe import Profile
-from .rows import Batch, Rows
+from .predicting import PredictingNet
+from .rows import Batch
 from .snapshot import Snapshot
-from .task import Task, main_output
+from .task import Task
 
 
 class CallbackStop(Exception):
@@ -41,14 +33,13 @@ class CallbackStop(Exception):
         return Stop(StopReason.CALLBACK, f"the callback {self} asked to stop")
 
 
-class Net(NeuralNet):
-    """A `NeuralNet` that takes prepared inputs, and class numbers in place of labels."""
+class Net(PredictingNet):
+    """The estimators' `net_`. A `Run` trains it."""
 
     device: Any
     history: History
     prefixes_: list[str]
     callbacks_: list[tuple[str, Callback]]
-    profile_: Profile
     given_: dict[str, Any]  # the estimator's own objects, to tell which a warm start has changed
     lowest_losses_: dict[str, float]
     initial_grad_norm_: float
@@ -228,57 +219,6 @@ class Net(NeuralNet):
         totals = losses if objective.sums else map(mul, losses, sizes)
         return unit * sum(totals) / sum(sizes)
 
-    def forward_iter(self, X: Any, training: bool = False, device: Any = "cpu") -> Iterator[Any]:
-        """Yield the module's output for each chunk of X."""
-        if isinstance(X, Dataset):
-            X = X.source if isinstance(X, Rows) else X.X
-        X = np.asarray(X) if isinstance(X, list) else X
-        if self.module_.training != training:
-            self.module_.train(training)
-        types, size = self.profile_.types, self.profile_.chunk_rows
-        for start in range(0, n_rows(X), size):
-            chunk = map_inputs(partial(_read, rows=slice(start, start + size)), X)
-            with torch.set_grad_enabled(training):
-                output = self._call_in_whole_tiles(types.tensors(chunk))
-            yield _moved(output, device)
-
-    def _call_in_whole_tiles(self, x: Any) -> Any:
-        # Matrix kernels round a ragged last tile differently. Padded, a row's prediction is
-        # the same alone as among others.
-        if type(self.module_) is not MLP or x.is_sparse or not (missing := -len(x) % 32):
-            return call(self.module_, x)
-        return self.module_(torch.cat([x, x.new_zeros(missing, *x.shape[1:])]))[:-missing]
-
-    def map_scores(self, function: Callable[[Tensor], np.ndarray], X: Any) -> np.ndarray:
-        """Apply `function` to the logits or values of each chunk, and join the results."""
-        results = []
-        for output in self.forward_iter(X, device="cpu"):
-            scores = main_output(output).detach().reshape(-1, self.profile_.width)
-            scores = self.profile_.ending.undo(scores)
-            results.append(function(scores.float() if scores.element_size() < 4 else scores))
-        return results[0] if len(results) == 1 else np.concatenate(results)
-
-    def predict(self, X: Any) -> np.ndarray:
-        return self.map_scores(self.task.predictions, X)
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        task = self.task
-        return self.map_scores(task.predictions if task.kind == "values" else task.probabilities, X)
-
-    def score(self, X: Any, y: Any) -> float:
-        metric = r2_score if self.task.kind == "values" else accuracy_score
-        return float(metric(y, self.predict(X)))
-
-    @property
-    def classes_(self) -> np.ndarray:
-        return np.arange(self.task.width)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        if self.task.kind == "values":
-            return replace(tags, estimator_type="regressor", regressor_tags=RegressorTags())
-        return replace(tags, estimator_type="classifier", classifier_tags=ClassifierTags())
-
     def move_to(self, device: torch.device) -> None:
         """Move the weights and the optimizer's state."""
         if device == torch.device(self.device):
@@ -313,20 +253,3 @@ class Net(NeuralNet):
 
 def _own_callbacks(params: dict[str, Any]) -> dict[str, Any]:
     return copy_callbacks({k: v for k, v in params.items() if k.startswith("callbacks")})
-
-
-def _moved(output: Any, device: Any) -> Any:
-    if isinstance(output, Tensor):
-        return output.to(device)
-    if isinstance(output, tuple | list):
-        return tuple(_moved(part, device) for part in output)
-    if isinstance(output, Mapping):
-        return {key: _moved(part, device) for key, part in output.items()}
-    return output
-
-
-def _read(values: Any, rows: slice) -> Any:
-    values = values[rows]
-    if isinstance(values, Tensor):
-        return values.numpy(force=True)
-    return values if sparse.issparse(values) else np.asarray(values)
