@@ -1,4 +1,4 @@
-"""Encodes numbers, dates and categories, with scikit-learn's transformers."""
+"""Encodes numbers, dates and categories. The constants were chosen by the quality benchmark."""
 
 from typing import Any
 
@@ -8,31 +8,84 @@ from sklearn.preprocessing import OneHotEncoder, RobustScaler, TargetEncoder
 
 from .table import Table
 
-_CLIP = 3.0
-_ONE_HOT_LEVELS = 48
+MOST_RAMPS = 400
+MOST_ONE_HOT_LEVELS = 48
+_RAMPS_A_COLUMN = 16
+_ROWS_FOR_QUANTILES = 10_000
+_SQUASH_AT = 3.5
 _ENCODED_TARGETS = 8
 
 
 class NumberEncoder:
-    """Scales by median and quartiles, squashes the tails, and marks missing values."""
+    """Scales by median and quartiles, squashes the tails, and marks missing values.
+
+    Each column is also spread over ramps, each rising from 0 to 1 between two neighbouring
+    quantiles, which let a small network draw the sharp bends that trees find.
+    """
 
     def __init__(self, numbers: np.ndarray, drop_constant: bool) -> None:
         missing = np.isnan(numbers)
-        filled = np.where(missing.all(axis=0), 0.0, numbers)
-        spread = np.nanmax(filled, axis=0) - np.nanmin(filled, axis=0)
-        self.kept = np.flatnonzero((spread > 0) | (not drop_constant))
         self.marked = np.flatnonzero(missing.any(axis=0) & ~missing.all(axis=0))
-        self.center = self.scale = np.empty(0)
-        if len(self.kept):
-            kept, spread = filled[:, self.kept], spread[self.kept]
-            scaler = RobustScaler().fit(kept)
-            self.center = scaler.center_
-            # Where the quartiles coincide, RobustScaler leaves the units as they are.
-            self.scale = np.where((scaler.scale_ == 1) & (spread > 0), spread / 2, scaler.scale_)
+        spread = np.nan_to_num(np.fmax.reduce(numbers) - np.fmin.reduce(numbers))
+        self.kept = np.flatnonzero((spread > 0) | (not drop_constant))
+        if not len(self.kept):
+            return
+        if len(numbers) > _ROWS_FOR_QUANTILES:
+            some = np.random.default_rng(0).choice(len(numbers), _ROWS_FOR_QUANTILES, replace=False)
+            numbers = numbers[some]
+        sample = numbers[:, self.kept]
+        sample[:, np.isnan(sample).all(axis=0)] = 0.0
+        self._fit_scale(sample, spread[self.kept])
+        squashed = self._squash(sample)
+        self.mean = squashed.mean(axis=0)
+        self._fit_ramps(
+            squashed - self.mean, n_rows=len(missing), n_columns=max(1, spread.astype(bool).sum())
+        )
 
     def transform(self, numbers: np.ndarray) -> list[np.ndarray]:
-        scaled = np.nan_to_num((numbers[:, self.kept] - self.center) / self.scale).clip(-1e9, 1e9)
-        return [scaled / np.sqrt(1 + (scaled / _CLIP) ** 2), np.isnan(numbers[:, self.marked])]
+        marks = np.isnan(numbers[:, self.marked])
+        if not len(self.kept):
+            return [marks]
+        centred = self._squash(numbers[:, self.kept]) - self.mean
+        ramps = self._ramps(centred)
+        ramps -= self.ramp_mean
+        ramps *= self.ramp_height
+        return [centred, marks, ramps]
+
+    def _fit_scale(self, sample: np.ndarray, spread: np.ndarray) -> None:
+        # In units of the range, a column's own units cannot matter to the scaler's floor.
+        unit = np.where(spread > 0, spread, 1.0)
+        scaler = RobustScaler().fit(sample / unit)
+        self.center = scaler.center_ * unit
+        # The scaler answers 1 where the quartiles coincide.
+        self.scale = unit * np.where((scaler.scale_ == 1) & (spread > 0), 0.5, scaler.scale_)
+        # A tight middle must not flatten the rest, but a few wild values must not set the scale.
+        tame = np.clip((sample - self.center) / self.scale, -50, 50)
+        self.scale *= np.maximum(1, 0.5 * np.nanstd(tame, axis=0))
+
+    def _squash(self, numbers: np.ndarray) -> np.ndarray:
+        scaled = ((numbers - self.center) / self.scale).clip(-1e9, 1e9).astype(np.float32)
+        scaled[np.isnan(scaled)] = 0
+        return scaled / np.sqrt(1 + np.square(scaled / _SQUASH_AT))
+
+    def _fit_ramps(self, centred: np.ndarray, n_rows: int, n_columns: int) -> None:
+        count = min(_RAMPS_A_COLUMN, MOST_RAMPS // n_columns)
+        ranks = np.linspace(0, len(centred) - 1, count + 1).round().astype(int)
+        knots = np.sort(centred, axis=0)[ranks].T
+        rises = np.diff(knots, axis=1)
+        real = rises > 1e-5
+        real &= real.sum(axis=1, keepdims=True) > 1  # one ramp would repeat the column
+        self.ramp_column = np.nonzero(real)[0]
+        self.ramp_start, self.ramp_slope = knots[:, :-1][real], 1 / rises[real]
+        self.ramp_mean = self._ramps(centred).mean(axis=0)
+        # Lower ramps are learnt later, which suits few rows and many columns.
+        self.ramp_height = float(0.23 * (min(n_rows, 50_000) / 2000 * 15 / n_columns) ** 0.3)
+
+    def _ramps(self, centred: np.ndarray) -> np.ndarray:
+        ramps = centred.take(self.ramp_column, axis=1)
+        ramps -= self.ramp_start
+        ramps *= self.ramp_slope
+        return ramps.clip(0, 1, out=ramps)
 
 
 def calendar_features(days: np.ndarray) -> np.ndarray:
@@ -48,30 +101,27 @@ class CategoryEncoder:
         self.positions = positions
 
     def fit_transform(self, table: Table, y: Any) -> list[np.ndarray]:
-        self.codes = {
-            position: {level: code for code, level in enumerate(table.used_levels(position))}
-            for position in self.positions
-        }
-        self.codes = {
-            p: c for p, c in self.codes.items() if len(c) + np.isnan(table.values[:, p]).any() > 1
-        }
+        self.codes = {}
+        for position in self.positions:
+            levels = table.used_levels(position)
+            if len(levels) + np.isnan(table.values[:, position]).any() > 1:
+                self.codes[position] = {level: code for code, level in enumerate(levels)}
         if not self.codes:
             return []
         codes = self._codes(table)
+        # A level needs many rows before a weight of its own beats the target's mean.
+        most = min(MOST_ONE_HOT_LEVELS, max(12, len(codes) // 300))
         self.one_hot = OneHotEncoder(
-            handle_unknown="ignore",
-            max_categories=_ONE_HOT_LEVELS,
-            sparse_output=False,
-            dtype=np.float32,
-        )
+            handle_unknown="ignore", max_categories=most + 1, sparse_output=False, dtype=np.uint8
+        ).set_output(transform="default")
         parts = [self.one_hot.fit_transform(codes)]
-        self.wide = [at for at, c in enumerate(self.codes.values()) if len(c) > _ONE_HOT_LEVELS]
+        self.wide = [at for at, levels in enumerate(self.codes.values()) if len(levels) > most]
         self.target_encoders = []
         if self.wide and y is not None:
+            folds = KFold(5, shuffle=True, random_state=0)
             for target in _targets(np.asarray(y)).T:
-                encoder = TargetEncoder(
-                    target_type="continuous", cv=KFold(5, shuffle=True, random_state=0)
-                )
+                encoder = TargetEncoder(target_type="continuous", cv=folds)
+                encoder.set_output(transform="default")
                 parts.append(encoder.fit_transform(codes[:, self.wide], target))
                 self.target_encoders.append(encoder)
         return parts
@@ -85,10 +135,7 @@ class CategoryEncoder:
 
     def _codes(self, table: Table) -> np.ndarray:
         """Number the levels as in training, with -1 for missing and -2 for unseen."""
-        columns = [
-            table.translate(position, lambda level, codes=codes: codes.get(level, -2))
-            for position, codes in self.codes.items()
-        ]
+        columns = [table.look_up(at, codes, unseen=-2) for at, codes in self.codes.items()]
         return np.nan_to_num(np.column_stack(columns), nan=-1).astype(np.int32)
 
 
@@ -96,12 +143,8 @@ def _targets(y: np.ndarray) -> np.ndarray:
     """Return a few standardised columns that describe y: its values, or its commonest classes."""
     if y.ndim == 1 and y.dtype.kind != "f":
         classes, counts = np.unique(y, return_counts=True)
-        y = (
-            y[:, None]
-            == classes[
-                np.argsort(-counts, kind="stable")[: 1 if len(classes) == 2 else _ENCODED_TARGETS]
-            ]
-        )
+        commonest = classes[np.argsort(-counts, kind="stable")]
+        y = y[:, None] == commonest[: 1 if len(classes) == 2 else _ENCODED_TARGETS]
     y = y.reshape(len(y), -1)[:, :_ENCODED_TARGETS].astype(np.float64)
     spread = y.std(axis=0)
     return (y - y.mean(axis=0)) / np.where(spread > 0, spread, 1)

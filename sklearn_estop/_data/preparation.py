@@ -13,7 +13,7 @@ from .features import indexable, read_numbers, read_table
 from .table import Table, read_array
 
 
-class TablePreparation(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
+class TablePreparation(TransformerMixin, BaseEstimator):
     """The built-in module's preprocessor. Pass it as `preprocessor` to use it with your own.
 
     Takes numbers, booleans, categories, text categories and dates, with missing values, and
@@ -30,22 +30,14 @@ class TablePreparation(TransformerMixin, BaseEstimator, auto_wrap_output_keys=No
 
     def fit(self, X: Any, y: Any = None) -> "TablePreparation":
         """Learn the columns' kinds, scales and levels."""
-        self.fit_transform(X, y)
+        self._fit(_read(X), y)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, and transform with each row's own target kept out of its encoding."""
         table = _read(X)
-        self.n_features_in_ = table.shape[1]
-        self.sparse_scaler_ = None
-        if sparse.issparse(table):
-            self.sparse_scaler_ = MaxAbsScaler().fit(table.astype(np.float64))
-            return self.transform(table)
-        kinds = [kind_of(table, position) for position in range(table.shape[1])]
-        self.positions_ = {kind: [at for at, k in enumerate(kinds) if k is kind] for kind in Kind}
-        self.numbers_ = NumberEncoder(self._numbers(table), self.drop_constant)
-        self.categories_ = CategoryEncoder(self.positions_[Kind.CATEGORY])
-        return self._joined(table, self.categories_.fit_transform(table, y))
+        categories = self._fit(table, y)
+        return self.transform(table) if sparse.issparse(table) else self._joined(table, categories)
 
     def transform(self, X: Any) -> Any:
         """Return the prepared columns."""
@@ -61,6 +53,20 @@ class TablePreparation(TransformerMixin, BaseEstimator, auto_wrap_output_keys=No
         if sparse.issparse(table):
             table = read_array(table.toarray())
         return self._joined(table, self.categories_.transform(table))
+
+    def _fit(self, table: Any, y: Any) -> list[np.ndarray]:
+        """Fit the encoders, and return the cross-fitted encoding of the categories."""
+        self.n_features_in_ = table.shape[1]
+        self.sparse_scaler_ = None
+        if sparse.issparse(table):
+            self.sparse_scaler_ = MaxAbsScaler().set_output(transform="default")
+            self.sparse_scaler_.fit(table.astype(np.float64))
+            return []
+        kinds = [kind_of(table, position) for position in range(table.shape[1])]
+        self.positions_ = {kind: [at for at, k in enumerate(kinds) if k is kind] for kind in Kind}
+        self.numbers_ = NumberEncoder(self._numbers(table), self.drop_constant)
+        self.categories_ = CategoryEncoder(self.positions_[Kind.CATEGORY])
+        return self.categories_.fit_transform(table, y)
 
     def _numbers(self, table: Table) -> np.ndarray:
         numbers = table.numbers(self.positions_[Kind.NUMBER])

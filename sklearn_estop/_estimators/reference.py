@@ -14,12 +14,12 @@ criterion : None, or torch loss class, instance or function, default=None
 optimizer : None or torch optimizer class, default=None
     ``None`` is AdamW with tuned settings. A class that you name gets torch's own defaults.
 lr : float or "auto", default="auto"
-    ``"auto"`` falls with the size of the module, or is torch's default for a named optimizer.
+    ``"auto"`` follows the sizes of the module and the data, or is a named optimizer's default.
 batch_size : int or "auto", default="auto"
     ``-1`` is the full batch. ``"auto"`` grows with the rows, and is the full batch for L-BFGS.
 callbacks : list of skorch callbacks, optional
     Each fit works on copies, which are in ``net_.callbacks_``.
-validation_fraction : float or None, default=0.1
+validation_fraction : float or None, default=0.15
     The share of rows held out. ``None`` trains on every row and stops on convergence alone.
 validation_split : "random", "tail" or splitter, default="random"
     ``"random"`` is stratified for classes, and by group when ``groups`` is given. ``"tail"``
@@ -27,7 +27,7 @@ validation_split : "random", "tail" or splitter, default="random"
 scoring : str or callable, default="loss"
     What picks the best epoch: the validation loss, a scorer's name or
     ``scorer(estimator, X, y)``, higher being better.
-patience : int, "auto" or None, default=10
+patience : int, "auto" or None, default=8
     Epochs to wait for a gain. ``"auto"`` grows with the best epoch; ``None`` is off.
 min_delta : float, default=0.0
     The absolute gain that resets patience. It does not affect which epoch is returned.

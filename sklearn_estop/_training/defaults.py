@@ -1,4 +1,7 @@
-"""What "auto" means for the optimizer, the step size, the batch size and the threads."""
+"""What "auto" means for the optimizer, the step size, the batch size and the threads.
+
+The quality benchmark chose the figures.
+"""
 
 import math
 from typing import Any
@@ -10,28 +13,56 @@ from .layers import is_plain
 from .mlp import MLP
 from .probe import Profile
 
+_GATE_SPEED = 15
+
 
 def count_weights(module: nn.Module) -> int:
     trained = (weight for weight in module.parameters() if weight.requires_grad)
     return sum(weight.numel() for weight in trained if not nn.parameter.is_lazy(weight))
 
 
-def optimizer(module: nn.Module, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Return the tuned optimizer, with the user's options on top of the tuned ones."""
-    options = {"betas": (0.9, 0.95), "weight_decay": 0.01} | options
+def tuned_optimizer(
+    module: nn.Module, groups: list[dict], options: dict[str, Any], n_rows: int | None
+) -> tuple[Any, list[dict], dict[str, Any]]:
+    """Return AdamW, its parameter groups, and the user's options on top of the tuned ones.
+
+    `n_rows` is None where the data comes in chunks.
+    """
+    tuned: dict[str, Any] = {"betas": (0.7, 0.99), "weight_decay": 0.01}
+    gates = module.gates if isinstance(module, MLP) else None
+    if gates is not None:
+        tuned["eps"] = 1e-5
+        if n_rows is not None:
+            # Strong decay caps the weights, which is safe only on inputs of a known scale.
+            # Batches grow with the root of the rows, so the decay per epoch is steady.
+            tuned["weight_decay"] = 10 / math.sqrt(max(n_rows, 100))
+    options = tuned | options
     if options["lr"] == "auto":
-        # Falls with size, down to the 1e-5 to 1e-4 at which pretrained modules are fine-tuned.
-        options["lr"] = min(0.01, 0.5 / math.sqrt(max(1, count_weights(module))))
-        if isinstance(module, MLP):
-            options["lr"] = 0.005
-    return torch.optim.AdamW, options
+        options["lr"] = _step_size(module, n_rows)
+    if gates is not None and len(groups) == 1:
+        others = [weight for weight in groups[0]["params"] if weight is not gates]
+        faster = {
+            "lr": options["lr"] * _GATE_SPEED,
+            "weight_decay": options["weight_decay"] / _GATE_SPEED,
+        }
+        groups = [groups[0] | {"params": others}, {"params": [gates], **faster}]
+    return torch.optim.AdamW, groups, options
+
+
+def _step_size(module: nn.Module, n_rows: int | None) -> float:
+    by_rows = 1.0 if n_rows is None else (min(max(n_rows, 100), 10_000) / 2000) ** 0.25
+    if isinstance(module, MLP):
+        width = len(next(module.parameters()))
+        return 0.007 * by_rows * math.sqrt(min(1.0, 128 / width))
+    # Falls with size, to the 1e-5 to 1e-4 at which pretrained modules are fine-tuned.
+    return 0.008 * by_rows * max(1.0, count_weights(module) / 20_000) ** -0.7
 
 
 def batch_size(n_rows: int, profile: Profile, optimizer: torch.optim.Optimizer) -> int:
     if isinstance(optimizer, torch.optim.LBFGS):
         return n_rows  # its curvature estimate needs the same function at every step
-    by_rows = 2 ** round(math.log2(4 * math.sqrt(n_rows)))
-    return min(max(32, min(by_rows, 1024)), profile.chunk_rows)
+    by_rows = 8 * round(0.3 * math.sqrt(n_rows))
+    return min(max(16, by_rows), 1024, profile.chunk_rows)
 
 
 def wants_one_thread(module: nn.Module, profile: Profile, batch_rows: int) -> bool:

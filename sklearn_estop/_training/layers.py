@@ -6,11 +6,11 @@ from numbers import Number
 from torch import Tensor, nn
 
 from .internals import has_hooks, own_tensors
-from .mlp import MLP
+from .mlp import MLP, GatedLinear
 
 # Exact types: a subclass may have a forward of its own.
 _PLAIN = {
-    *(MLP, nn.Sequential, nn.Linear, nn.Identity, nn.Flatten, nn.Dropout),
+    *(MLP, GatedLinear, nn.Sequential, nn.Linear, nn.Identity, nn.Flatten, nn.Dropout),
     *(nn.BatchNorm1d, nn.LayerNorm),
     *(nn.ReLU, nn.LeakyReLU, nn.ELU, nn.SELU, nn.GELU, nn.SiLU, nn.Mish, nn.Softplus),
     *(nn.Tanh, nn.Sigmoid, nn.Softmax, nn.LogSoftmax),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
 from ..rules._rule import is_count, is_number, require
@@ -19,14 +20,28 @@ _ACTIVATIONS = {
 }
 
 
+class GatedLinear(nn.Linear):
+    """A linear layer with a learnt factor for each input."""
+
+    def __init__(self, in_features: int, out_features: int) -> None:
+        super().__init__(in_features, out_features)
+        self.gates = nn.Parameter(torch.ones(in_features))
+
+    def forward(self, input: Tensor) -> Tensor:
+        # Gating the weights spares the input's gradient, and keeps a sparse input sparse.
+        return nn.functional.linear(input, self.weight * self.gates, self.bias)
+
+
 class MLP(nn.Module):
     """A multi-layer perceptron that returns logits or values. The estimators' default module.
+
+    Each input has a learnt gate, a factor that lets the first layer drop a useless column fast.
 
     Parameters
     ----------
     n_features, n_outputs : int
         The estimators fill these in from the data.
-    hidden_layer_sizes : int or sequence of int, default=(128, 128)
+    hidden_layer_sizes : int or sequence of int, default=(96, 96)
         ``()`` gives a linear model.
     activation : str or callable, default="relu"
         ``"relu"``, ``"gelu"``, ``"silu"``, ``"selu"``, ``"mish"``, ``"tanh"``, ``"logistic"``,
@@ -39,7 +54,7 @@ class MLP(nn.Module):
         self,
         n_features: int,
         n_outputs: int,
-        hidden_layer_sizes: int | Sequence[int] = (128, 128),
+        hidden_layer_sizes: int | Sequence[int] = (96, 96),
         activation: str | Callable[[], nn.Module] = "relu",
         dropout: float = 0.0,
     ) -> None:
@@ -56,10 +71,15 @@ class MLP(nn.Module):
         widths = [n_features, *map(int, sizes)]
         self.layers = nn.Sequential()
         for n_in, n_out in pairwise(widths):
-            self.layers.extend([nn.Linear(n_in, n_out), make()])
-            if dropout:
-                self.layers.append(nn.Dropout(dropout))
+            linear = (nn.Linear if self.layers else GatedLinear)(n_in, n_out)
+            nn.init.kaiming_uniform_(linear.weight, a=0.7)
+            self.layers.extend([linear, make(), *[nn.Dropout(dropout)] * bool(dropout)])
         self.layers.append(nn.Linear(widths[-1], n_outputs))
+
+    @property
+    def gates(self) -> Tensor | None:
+        """The factor of each input, or None for a linear model."""
+        return getattr(self.layers[0], "gates", None)
 
     def forward(self, X: Tensor) -> Tensor:
         return self.layers(X.flatten(1))
