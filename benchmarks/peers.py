@@ -1,0 +1,132 @@
+"""Each peer in its best fair set-up: float32, scaled and encoded inputs, a standardised target."""
+
+from itertools import pairwise
+
+import numpy as np
+import skorch
+import torch
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor, make_column_selector
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.impute import SimpleImputer
+from sklearn.metrics import log_loss, root_mean_squared_error
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
+from skorch.dataset import ValidSplit
+from torch import nn
+
+NUMBERS = make_column_selector(dtype_include="number")
+TEXTS = make_column_selector(dtype_exclude="number")
+
+
+def error(model, X, y, classifies):
+    """Test log loss or RMSE."""
+    if classifies:
+        probabilities = np.clip(model.predict_proba(X).astype(float), 1e-7, 1)
+        return log_loss(y, probabilities / probabilities.sum(axis=1, keepdims=True))
+    return root_mean_squared_error(y, model.predict(X))
+
+
+def as_float32(values):
+    return np.asarray(values, dtype=np.float32)
+
+
+def preparation():
+    numbers = make_pipeline(SimpleImputer(strategy="median", add_indicator=True), StandardScaler())
+    texts = OneHotEncoder(handle_unknown="ignore", max_categories=100, sparse_output=False)
+    columns = ColumnTransformer([("numbers", numbers, NUMBERS), ("texts", texts, TEXTS)])
+    return make_pipeline(columns, FunctionTransformer(as_float32))
+
+
+def standardised(regressor):
+    scaler = make_pipeline(StandardScaler(), FunctionTransformer(as_float32, check_inverse=False))
+    return TransformedTargetRegressor(regressor, transformer=scaler, check_inverse=False)
+
+
+def sklearn_mlp(classifies, seed):
+    options = {"early_stopping": True, "random_state": seed}
+    model = MLPClassifier(**options) if classifies else standardised(MLPRegressor(**options))
+    return make_pipeline(preparation(), model)
+
+
+def boosting(classifies, seed, X):
+    texts = TEXTS(X)
+    codes = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1, max_categories=250)
+    kind = HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor
+    categorical = list(range(len(texts))) or None
+    return make_pipeline(
+        ColumnTransformer([("texts", codes, texts)], remainder="passthrough"),
+        kind(
+            early_stopping=True, max_iter=500, categorical_features=categorical, random_state=seed
+        ),
+    )
+
+
+class RealMLP:
+    """RealMLP-TD, with the missing numbers that it refuses filled by the median."""
+
+    def __init__(self, classifies, seed):
+        import pytabkit
+
+        kind = pytabkit.RealMLP_TD_Classifier if classifies else pytabkit.RealMLP_TD_Regressor
+        # Its own advice for log loss: stop on that, and do not smooth the labels.
+        options = {"val_metric_name": "cross_entropy", "use_ls": False} if classifies else {}
+        threads = torch.get_num_threads()
+        self.model = kind(random_state=seed, device="cpu", n_threads=threads, **options)
+
+    def _filled(self, X):
+        return X.fillna(self.medians | dict.fromkeys(TEXTS(X), "missing")).astype(
+            dict.fromkeys(TEXTS(X), "category")
+        )
+
+    def fit(self, X, y):
+        self.medians = X[NUMBERS(X)].median().to_dict()
+        self.model.fit(self._filled(X), y)
+        return self
+
+    def predict(self, X):
+        return self.model.predict(self._filled(X))
+
+    def predict_proba(self, X):
+        return self.model.predict_proba(self._filled(X))
+
+
+def dense(*widths):
+    layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])
+
+
+class UserNet(nn.Module):
+    """A module as a user would write it, with a forward of its own."""
+
+    def __init__(self, n_features, n_outputs):
+        super().__init__()
+        self.first, self.second = nn.Linear(n_features, 128), nn.Linear(128, 128)
+        self.head = nn.Linear(128, n_outputs)
+
+    def forward(self, X):
+        return self.head(self.second(self.first(X).relu()).relu())
+
+
+class FlatTargetRegressor(skorch.NeuralNetRegressor):
+    def fit(self, X, y):
+        return super().fit(X, y.reshape(-1, 1))
+
+
+def skorch_early_stopping(module, n_features, y, classifies, seed):
+    torch.manual_seed(seed)
+    options = {
+        "module__n_features": n_features,
+        "module__n_outputs": int(y.max()) + 1 if classifies else 1,
+        "optimizer": torch.optim.Adam,
+        "lr": 1e-3,
+        "max_epochs": 1000,
+        "iterator_train__shuffle": True,
+        "train_split": ValidSplit(0.2, stratified=classifies, random_state=seed),
+        "callbacks": [("stop", skorch.callbacks.EarlyStopping(patience=10, load_best=True))],
+        "verbose": 0,
+    }
+    if classifies:
+        options["callbacks__valid_acc"] = None
+        return skorch.NeuralNetClassifier(module, criterion=nn.CrossEntropyLoss, **options)
+    return standardised(FlatTargetRegressor(module, **options))
