@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.stats import loguniform
 from sklearn import config_context
 from sklearn.base import clone
@@ -144,7 +145,7 @@ def test_the_learning_curve_rises(incremental):
 
 @pytest.mark.parametrize("method", ["sigmoid", "isotonic", "temperature"])
 def test_calibration_mends_a_timid_model(method):
-    timid = classifier(lr=0.005, patience=None, tol=None, max_iter=8)
+    timid = classifier(optimizer=torch.optim.Adam, lr=0.002, patience=None, tol=None, max_iter=8)
     calibrated = CalibratedClassifierCV(timid, method=method, cv=3).fit(X, LABELS)
     before = log_loss(LABELS_NEW, clone(timid).fit(X, LABELS).predict_proba(X_NEW))
     assert log_loss(LABELS_NEW, calibrated.predict_proba(X_NEW)) < before

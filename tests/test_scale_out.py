@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 from joblib.externals.loky import get_reusable_executor
 from search_comparison import LABELS, X, assert_same_results, classifier
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -29,9 +29,8 @@ def search(kind, scoring="neg_log_loss", **options):
 
     pipeline = make_pipeline(StandardScaler(), classifier(module=WithDropout, max_iter=500))
     grid = {"earlystoppingclassifier__patience": [1, 5], "earlystoppingclassifier__lr": [0.02, 0.1]}
-    return kind(pipeline, grid, scoring=scoring, cv=3, error_score="raise", **options).fit(
-        X, LABELS
-    )
+    options = {"scoring": scoring, "cv": 3, "error_score": "raise"} | options
+    return kind(pipeline, grid, **options).fit(X, LABELS)
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +103,13 @@ def test_the_results_survive_the_death_of_a_worker(kind, client, tmp_path):
 
     marker = tmp_path / "died"
     scoring = partial(scorer, marker=marker, here=os.getpid())
-    with joblib.parallel_config("dask"):
-        found = search(kind, scoring, n_jobs=-1)
+    folds, config = 3, {}
+    if kind is GridSearchCV:
+        # joblib leaves each array of a task on one worker, and Dask cannot rebuild it. So send
+        # the data to all of them, and the folds as lists, which travel with the task.
+        folds = [[side.tolist() for side in fold] for fold in StratifiedKFold(3).split(X, LABELS)]
+        config = {"scatter": [X, LABELS]}
+    with joblib.parallel_config("dask", **config):
+        found = search(kind, scoring, n_jobs=-1, cv=folds)
     assert int(marker.read_text()) not in client.run(os.getpid).values()
     assert_same_results(found, search(kind))

@@ -26,6 +26,7 @@ from training_support import (
 
 from sklearn_estop import MLP
 from sklearn_estop._training import layers, step
+from sklearn_estop._training.mlp import GatedLinear
 from sklearn_estop._training.optimizers import DirectAdam
 from sklearn_estop._training.tape import Tape
 
@@ -46,6 +47,7 @@ LAYERS = {
     nn.Softmax: [partial(nn.Softmax, 1)],
     nn.LogSoftmax: [partial(nn.LogSoftmax, 1)],
     nn.Sequential: [nn.Sequential],
+    GatedLinear: [partial(GatedLinear, 6, 6)],
     MLP: [partial(MLP, 6, 6, dropout=0.2, hidden_layer_sizes=5)],
     **{kind: [kind] for kind in (nn.Identity, nn.Flatten, nn.Softplus, nn.Tanh, nn.Sigmoid)},
     **{

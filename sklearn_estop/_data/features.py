@@ -17,7 +17,8 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 def is_frame(X: Any) -> bool:
-    return nw.dependencies.is_into_dataframe(X)
+    # Asking narwhals about an array takes as long as predicting one row.
+    return not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X)
 
 
 def is_series(X: Any) -> bool:

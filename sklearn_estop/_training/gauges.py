@@ -7,8 +7,7 @@ import torch
 from torch import nn
 
 from ..rules._convergence import ratio
-from . import convergence
-from .inputs import call
+from . import convergence, products
 from .net import Net
 from .objective import Objective
 from .plan import Plan
@@ -61,7 +60,7 @@ class Gauges:
             return {"valid_loss": loss, "valid_score": self._score()}
 
     def _evaluate(self, batch: Batch) -> tuple[Any, Any]:
-        output = call(self._net.module_, batch.x)
+        output = products.evaluate(self._net.module_, batch.x)
         loss = self._objective.loss(output, batch.y, batch.weight, training=False)
         return report(self._objective, loss, output, batch), output
 

@@ -38,6 +38,10 @@ class OperatorListener(TorchDispatchMode):
         return result
 
 
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+
+
 def changes_its_arguments(operator: Any) -> bool:
     return bool(operator._schema.is_mutable)
 

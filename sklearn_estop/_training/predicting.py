@@ -14,9 +14,10 @@ from skorch import NeuralNet
 from skorch.dataset import Dataset
 from torch import Tensor
 
-from .inputs import call, map_inputs, n_rows
+from .inputs import map_inputs, n_rows
 from .mlp import MLP
 from .probe import Profile
+from .products import evaluate
 from .rows import Rows
 from .task import Task, main_output
 
@@ -45,7 +46,7 @@ class PredictingNet(NeuralNet):
         # Matrix kernels round a ragged last tile differently. Padded, a row's prediction is
         # the same alone as among others.
         if type(self.module_) is not MLP or x.is_sparse or not (missing := -len(x) % 32):
-            return call(self.module_, x)
+            return evaluate(self.module_, x)
         return self.module_(torch.cat([x, x.new_zeros(missing, *x.shape[1:])]))[:-missing]
 
     def map_scores(self, function: Callable[[Tensor], np.ndarray], X: Any) -> np.ndarray:

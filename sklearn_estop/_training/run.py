@@ -16,6 +16,7 @@ from .gauges import Gauges
 from .internals import BatchNorm
 from .interrupts import CtrlC
 from .keeper import Keeper, Kept
+from .layers import is_plain
 from .net import CallbackStop, Net
 from .objective import Objective
 from .plan import Plan
@@ -40,7 +41,7 @@ class Run:
         self.restored = False
         self._datasets = {"dataset_train": train, "dataset_valid": valid}
         self._ctrl_c = CtrlC()
-        self._one_thread = False
+        self._one_thread = self._only_torch_draws = False
 
     def train(
         self, before_epoch: Callable[[], None], decide: Callable[[Epoch], Stop | None]
@@ -106,6 +107,11 @@ class Run:
         has_batch_norm = any(isinstance(layer, BatchNorm) for layer in net.module_.modules())
         self._sizes = batch_sizes(len(train), net.batch_size, lone_row=not has_batch_norm)
         self._one_thread = defaults.wants_one_thread(net.module_, profile, self._sizes[0])
+        self._only_torch_draws = (
+            not net.callbacks_
+            and type(net.optimizer_).__module__.startswith("torch.")
+            and all(map(is_plain, (net.module_, net.criterion_)))
+        )
         self._average = None
         if plan.averaging:
             self._average = Average(net, train, self._seeds, self.epochs_before * len(self._sizes))
@@ -196,5 +202,5 @@ class Run:
     @contextmanager
     def _seeded(self, purpose: Purpose) -> Iterator[None]:
         threads: AbstractContextManager = one_thread() if self._one_thread else nullcontext()
-        with self._seeds.globally(purpose, self._epochs_done), threads:
+        with self._seeds.globally(purpose, self._epochs_done, self._only_torch_draws), threads:
             yield

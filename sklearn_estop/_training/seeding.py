@@ -3,7 +3,7 @@
 import random
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from enum import IntEnum
 
 import numpy as np
@@ -50,24 +50,21 @@ class Seeds:
         return np.random.default_rng([self._seed, purpose, epoch])
 
     @contextmanager
-    def globally(self, purpose: Purpose, epoch: int = 0) -> Iterator[None]:
+    def globally(
+        self, purpose: Purpose, epoch: int = 0, torch_only: bool = False
+    ) -> Iterator[None]:
         """Seed the generators of torch, NumPy and Python, and put them back afterwards."""
         seed = int(np.random.SeedSequence([self._seed, purpose, epoch]).generate_state(1)[0])
-        with _GENERATORS_IN_USE:
+        with _GENERATORS_IN_USE, nullcontext() if torch_only else _numpy_and_python_seeded(seed):
             generators = self._torch_generators()
-            torch_states = [generator.get_state() for generator in generators]
-            numpy_state, python_state = np.random.get_state(legacy=False), random.getstate()
+            states = [generator.get_state() for generator in generators]
             try:
                 for generator in generators:
                     generator.manual_seed(seed)
-                np.random.seed(seed)
-                random.seed(seed)
                 yield
             finally:
-                for generator, state in zip(generators, torch_states, strict=True):
+                for generator, state in zip(generators, states, strict=True):
                     generator.set_state(state)
-                np.random.set_state(numpy_state)
-                random.setstate(python_state)
 
     def _torch_generators(self) -> list[torch.Generator]:
         generators = [torch.default_generator]
@@ -77,3 +74,15 @@ class Seeds:
                 torch.cuda.default_generators[current if gpu.index is None else gpu.index]
             )
         return generators
+
+
+@contextmanager
+def _numpy_and_python_seeded(seed: int) -> Iterator[None]:
+    numpy_state, python_state = np.random.get_state(legacy=False), random.getstate()
+    try:
+        np.random.seed(seed)
+        random.seed(seed)
+        yield
+    finally:
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import internals
+from . import internals, products
 
 # The functions of these names in `torch` take an operator's arguments, and parse them faster.
 _BOUND_IN_TORCH = {
@@ -58,6 +58,9 @@ class Tape:
         elif not any(isinstance(output, Tensor) for output in outputs):
             self.playable = False
             return
+        elif name in ("mm", "addmm") and not kwargs and products.is_large(*_as_linear(args)):
+            product = partial(internals.onednn_linear, *_as_linear(args))
+            kernel = partial(_run_and_copy, product, outputs)
         elif name in _BOUND_IN_TORCH and operator is not torch.ops.aten.sum.default:  # no `out`
             kernel = partial(getattr(torch, name), *args, **kwargs, out=outputs[0])
         elif name == "relu":
@@ -70,6 +73,11 @@ class Tape:
         self._kernels.append(kernel)
 
 
+def _as_linear(args: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    *bias, x, transposed_weight = args
+    return x, transposed_weight.t(), *bias
+
+
 def _keeps_shape(name: str) -> bool:
     # Losses that reduce use their output as scratch space of another shape.
     return not name.endswith(("_loss", "cross_entropy"))
@@ -77,7 +85,9 @@ def _keeps_shape(name: str) -> bool:
 
 def _run_and_copy(kernel: Callable[[], Any], outputs: Sequence[Tensor | None]) -> None:
     result = kernel()
-    for output, value in zip(outputs, [result] if torch.is_tensor(result) else result, strict=True):
+    for output, value in zip(
+        outputs, [result] if isinstance(result, Tensor) else result, strict=True
+    ):
         if output is not None:
             output.copy_(value)
 

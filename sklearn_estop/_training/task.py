@@ -46,11 +46,14 @@ class Task:
         return values[:, 0] if self.width == 1 else values
 
     def probabilities(self, logits: Tensor, log: bool = False) -> np.ndarray:
-        logits = logits.double()
         if self.kind == "labels":
-            return (torch.nn.functional.logsigmoid(logits) if log else logits.sigmoid()).numpy()
-        logits = one_logit_per_class(logits)
-        return (logits.log_softmax(1) if log else logits.softmax(1)).numpy()
+            return (torch.nn.functional.logsigmoid if log else torch.sigmoid)(
+                logits.double()
+            ).numpy()
+        logits, softmax = one_logit_per_class(logits), torch.log_softmax if log else torch.softmax
+        if logits.shape[1] < 16 < logits.shape[0]:  # the kernel is slow along a short last axis
+            return np.ascontiguousarray(softmax(logits.T, 0, torch.float64).numpy().T)
+        return softmax(logits, 1, torch.float64).numpy()
 
     def decisions(self, logits: Tensor) -> np.ndarray:
         binary = self.kind == "classes" and self.width == 2
