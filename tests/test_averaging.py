@@ -7,7 +7,7 @@ from skorch.callbacks import Callback, Freezer, Unfreezer
 from torch import nn, optim
 from training_support import callback, flat_weights, regressor, seeded, state_of, values
 
-from sklearn_estop._training.averaging import _MEMORY
+from sklearn_estop._training.averaging import _MEMORY, _WARM_UP_STEPS
 
 X, Y = values(120)
 AVERAGED = {"weight_averaging": True, "validation_fraction": None}
@@ -26,7 +26,7 @@ def test_the_weights_returned_are_the_moving_average_of_the_steps():
     estimator = regressor(callbacks=[Steps()], **AVERAGED).fit(X, Y)
     steps, mean = callback(estimator).weights, 0.0
     for done, weights in enumerate(steps):
-        mean += (weights - mean) / (1 + _MEMORY * done)
+        mean += (weights - mean) / (1 + _MEMORY * done**2 / (done + _WARM_UP_STEPS))
     np.testing.assert_allclose(flat_weights(estimator.module_), mean, atol=1e-6)
     assert np.abs(mean - steps[-1]).max() > 1e-3
 

@@ -15,9 +15,10 @@ from .seeding import Purpose, Seeds
 from .snapshot import Snapshot
 
 _BATCH_NORM_ROWS = 2048
-# The average looks back over this share of the steps so far. It depends on neither `patience`
-# nor `max_iter`, and it follows the weights closely while they still move fast.
-_MEMORY = 1 / 4
+# The average looks back over this share of the steps so far, which depends on neither `patience`
+# nor `max_iter`. The share starts at zero, as lagging costs most while the weights move fast.
+_MEMORY = 1 / 3
+_WARM_UP_STEPS = 60
 
 
 class Average:
@@ -42,7 +43,7 @@ class Average:
                 self._spares.append(torch.empty_like(weight))
 
     def update(self) -> None:
-        share = 1 / (1 + _MEMORY * self._steps)
+        share = 1 / (1 + _MEMORY * self._steps**2 / (self._steps + _WARM_UP_STEPS))
         self._steps += 1
         with torch.no_grad():
             lerp_each(self._means, self._weights, share)

@@ -14,7 +14,7 @@ from torch import Tensor
 from .inputs import Inputs, InputTypes, map_inputs, n_rows
 
 _BLOCK_BYTES = 2 * 2**20
-_RESIDENT_BYTES = 64 * 2**20
+_RESIDENT_BYTES = 24 * 2**20
 
 
 class Batch(NamedTuple):
