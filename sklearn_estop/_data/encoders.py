@@ -95,7 +95,11 @@ def calendar_features(days: np.ndarray) -> np.ndarray:
 
 
 class CategoryEncoder:
-    """One-hot encodes the common levels. Columns with more also get the target's mean by level."""
+    """One-hot encodes the common levels. Columns with more also get the target's mean by level.
+
+    It keeps what scikit-learn's encoders learn as arrays indexed by level. These are quicker to
+    apply, and their pickles do not depend on that library's version.
+    """
 
     def __init__(self, positions: list[int]) -> None:
         self.positions = positions
@@ -111,32 +115,50 @@ class CategoryEncoder:
         codes = self._codes(table)
         # A level needs many rows before a weight of its own beats the target's mean.
         most = min(MOST_ONE_HOT_LEVELS, max(12, len(codes) // 300))
-        self.one_hot = OneHotEncoder(
-            handle_unknown="ignore", max_categories=most + 1, sparse_output=False, dtype=np.uint8
-        ).set_output(transform="default")
-        parts = [self.one_hot.fit_transform(codes)]
-        self.wide = [at for at, levels in enumerate(self.codes.values()) if len(levels) > most]
-        self.target_encoders = []
-        if self.wide and y is not None:
-            folds = KFold(5, shuffle=True, random_state=0)
-            for target in _targets(np.asarray(y)).T:
-                encoder = TargetEncoder(target_type="continuous", cv=folds)
-                encoder.set_output(transform="default")
-                parts.append(encoder.fit_transform(codes[:, self.wide], target))
-                self.target_encoders.append(encoder)
-        return parts
+        self._fit_indicators(codes, most)
+        self.means: list[tuple[int, np.ndarray]] = []
+        wide = [at for at, levels in enumerate(self.codes.values()) if len(levels) > most]
+        targets = list(_targets(np.asarray(y)).T) if wide and y is not None else []
+        return [self._indicators(codes), *(self._fit_means(codes, wide, t) for t in targets)]
 
     def transform(self, table: Table) -> list[np.ndarray]:
         if not self.codes:
             return []
         codes = self._codes(table)
-        means = [encoder.transform(codes[:, self.wide]) for encoder in self.target_encoders]
-        return [self.one_hot.transform(codes), *means]
+        return [self._indicators(codes), *(means[codes[:, [at]]] for at, means in self.means)]
 
     def _codes(self, table: Table) -> np.ndarray:
         """Number the levels as in training, with -1 for missing and -2 for unseen."""
         columns = [table.look_up(at, codes, unseen=-2) for at, codes in self.codes.items()]
         return np.nan_to_num(np.column_stack(columns), nan=-1).astype(np.int32)
+
+    def _by_code(self, at: int, default: float) -> np.ndarray:
+        """Return an array with a cell for each code of a column. The negative ones come last."""
+        return np.full(len([*self.codes.values()][at]) + 2, default)
+
+    def _fit_indicators(self, codes: np.ndarray, most: int) -> None:
+        encoder = OneHotEncoder(max_categories=most + 1).set_output(transform="default")
+        hot = encoder.fit_transform(codes)
+        self.width = hot.shape[1]
+        self.hot_columns = [self._by_code(at, self.width) for at in range(codes.shape[1])]
+        for at, columns in enumerate(hot.indices.reshape(codes.shape).T):
+            self.hot_columns[at][codes[:, at]] = columns
+
+    def _indicators(self, codes: np.ndarray) -> np.ndarray:
+        hot = np.zeros((len(codes), self.width + 1), dtype=bool)  # the spare one takes the unseen
+        for at, columns in enumerate(self.hot_columns):
+            hot[np.arange(len(codes)), columns[codes[:, at]]] = True
+        return hot[:, :-1]
+
+    def _fit_means(self, codes: np.ndarray, wide: list[int], target: np.ndarray) -> np.ndarray:
+        """Learn the means, and return them cross-fitted, without each row's own target."""
+        encoder = TargetEncoder(target_type="continuous", cv=KFold(5, shuffle=True, random_state=0))
+        encoded = encoder.set_output(transform="default").fit_transform(codes[:, wide], target)
+        for at, levels, learnt in zip(wide, encoder.categories_, encoder.encodings_, strict=True):
+            means = self._by_code(at, float(encoder.target_mean_))
+            means[levels] = learnt
+            self.means.append((at, means))
+        return encoded
 
 
 def _targets(y: np.ndarray) -> np.ndarray:
