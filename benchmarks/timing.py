@@ -39,6 +39,10 @@ def speed_ups(times):
     return {name: value / times["ours"] for name, value in times.items() if name != "ours"}
 
 
+def rounded(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def show(title, rows, worst=None):
     """Print {row: {column: number}} as Markdown. `worst`, min or max, adds two summary rows."""
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
@@ -50,5 +54,5 @@ def show(title, rows, worst=None):
         }
     lines = [[title, *columns], ["---"] * (len(columns) + 1)]
     for name, row in rows.items():
-        lines.append([name, *(f"{row[c]:.3g}" if c in row else "" for c in columns)])
+        lines.append([name, *(rounded(row[c]) if c in row else "" for c in columns)])
     print("", *(f"| {' | '.join(line)} |" for line in lines), sep="\n", flush=True)
