@@ -10,7 +10,7 @@ from .table import Table
 
 MOST_RAMPS = 400
 MOST_ONE_HOT_LEVELS = 48
-_RAMPS_A_COLUMN = 16
+MOST_RAMPS_A_COLUMN = 16
 _ROWS_FOR_QUANTILES = 10_000
 _SQUASH_AT = 3.5
 _ENCODED_TARGETS = 8
@@ -69,7 +69,7 @@ class NumberEncoder:
         return scaled / np.sqrt(1 + np.square(scaled / _SQUASH_AT))
 
     def _fit_ramps(self, centred: np.ndarray, n_rows: int, n_columns: int) -> None:
-        count = min(_RAMPS_A_COLUMN, MOST_RAMPS // n_columns)
+        count = min(MOST_RAMPS_A_COLUMN, MOST_RAMPS // n_columns)
         ranks = np.linspace(0, len(centred) - 1, count + 1).round().astype(int)
         knots = np.sort(centred, axis=0)[ranks].T
         rises = np.diff(knots, axis=1)

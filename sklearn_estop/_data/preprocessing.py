@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._memory import require_room
-from .encoders import MOST_ONE_HOT_LEVELS, MOST_RAMPS
+from .encoders import MOST_ONE_HOT_LEVELS, MOST_RAMPS, MOST_RAMPS_A_COLUMN
 from .features import count_rows, indexable, read_numbers, read_table, take, view
 from .preparation import TablePreparation
 from .sample import Sample
@@ -47,7 +47,8 @@ def fit_transform(preprocessor: Any, train: Sample, y: np.ndarray, rng: np.rando
 
 def _require_room_to_prepare(table: Table, n_rows: int) -> None:
     widths = (min(len(column.levels or "1"), MOST_ONE_HOT_LEVELS) for column in table.columns)
-    n_ramps = min(MOST_RAMPS, 16 * sum(column.levels is None for column in table.columns))
+    n_numeric = sum(column.levels is None for column in table.columns)
+    n_ramps = min(MOST_RAMPS, MOST_RAMPS_A_COLUMN * n_numeric)
     require_room(
         n_rows * (5 * sum(widths) + 8 * n_ramps + 32 * table.shape[1]),  # with working copies
         f"Preparing {n_rows:,} rows of {table.shape[1]:,} columns, with text one-hot encoded,",
