@@ -3,10 +3,11 @@
 import json
 import pickle
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import torch
-from stored_formats import DATA, FOLDER, STOP_ATTRIBUTES, outputs
+from stored_formats import CASES, FOLDER, observe
 
 from sklearn_estop._estimators.state import PICKLE_FORMAT
 
@@ -17,27 +18,18 @@ pytestmark = [
 
 
 def load(version, name):
-    folder = FOLDER / f"format-{version}"
-    expected = json.loads((folder / "expected.json").read_text())[name]
-    return pickle.loads((folder / f"{name}.pkl").read_bytes()), expected
+    path = FOLDER / f"format-{version}" / f"{name}.pkl"
+    return pickle.loads(path.read_bytes()), json.loads(path.with_suffix(".json").read_text())
 
 
-@pytest.mark.parametrize("name", DATA)
-def test_a_stored_estimator_predicts_and_says_why_it_stopped(version, name):
-    estimator, expected = load(version, name)
-    found = outputs(estimator, DATA[name][0][:12])
-    np.testing.assert_allclose(found, expected["outputs"], rtol=1e-5)
-    for attribute in STOP_ATTRIBUTES:
-        assert getattr(estimator, attribute) == expected[attribute]
-
-
-@pytest.mark.parametrize("name", DATA)
-def test_a_stored_estimator_trains_on(version, name):
-    estimator, expected = load(version, name)
-    held_out = estimator.validation_indices_
-    estimator.set_params(warm_start=True).fit(*DATA[name])
-    assert len(estimator.loss_curve_) > expected["n_iter_"]
-    np.testing.assert_array_equal(estimator.validation_indices_, held_out)
+@pytest.mark.parametrize("name", CASES)
+def test_a_stored_object_predicts_says_why_it_stopped_and_trains_on(version, name):
+    fitted, expected = load(version, name)
+    found = observe(name, fitted)
+    plt.close("all")
+    for computed in {"outputs", "trained_on"} & set(expected):  # processors round differently
+        np.testing.assert_allclose(found.pop(computed), expected.pop(computed), 1e-4, 1e-6)
+    np.testing.assert_equal(found, expected)
 
 
 def test_a_stored_snapshot_holds_the_best_weights(version):
