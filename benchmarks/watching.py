@@ -7,7 +7,7 @@ from peers import dense
 from timing import ALL_THREADS, show, threads
 
 from sklearn_estop import EarlyStoppingClassifier
-from sklearn_estop._training.net import Net
+from sklearn_estop._training.skorch.net import Net
 
 EPOCHS = 8
 
@@ -16,9 +16,9 @@ def share_of_watching(widths, batch_size, rows):
     """Count all that happens between one pass over the training rows and the next."""
     spans, run_batches = [], Net.run_batches
 
-    def timed(net, batches, step, objective, training):
+    def timed(net, batches, step, objective, training, *observed):
         start = time.perf_counter()
-        loss = run_batches(net, batches, step, objective, training)
+        loss = run_batches(net, batches, step, objective, training, *observed)
         if training:
             spans.append((start, time.perf_counter()))
         return loss

@@ -1,12 +1,12 @@
 """scikit-learn estimators that train any torch module, stop at the right epoch and say why."""
 
 from . import rules
-from ._data.preparation import TablePreparation
 from ._display import StoppingDisplay
 from ._estimators.classifier import EarlyStoppingClassifier
 from ._estimators.regressor import EarlyStoppingRegressor
-from ._search import EarlyStoppingSearchCV
-from ._training.mlp import MLP
+from ._mlp import MLP
+from ._preparation.transformer import TablePreparation
+from ._search.search import EarlyStoppingSearchCV
 from .rules import StopReason
 
 __all__ = [
@@ -19,3 +19,8 @@ __all__ = [
     "TablePreparation",
     "rules",
 ]
+
+# A pickle names a class by its module, so files can move only if that is the public one.
+for _name in {*__all__} - {"StopReason", "rules"}:
+    globals()[_name].__module__ = __name__
+MLP.GatedLinear.__module__ = __name__

@@ -10,8 +10,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from ._estimators.base import BaseEarlyStopping
-from ._estimators.parameters import build_monitor
-from .rules import Epoch, GradTol, ParamTol, Patience, Rule, Tol
+from .rules import StopReason
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -83,19 +82,21 @@ class StoppingDisplay:
                 "from_estimator needs an EarlyStoppingClassifier or EarlyStoppingRegressor, alone, "
                 f"last in a Pipeline or refitted by a search; got {type(fitted).__name__}."
             )
-        check_is_fitted(fitted)
-        params = vars(fitted)
-        history = dict(params["history_"])
-        if params["scoring"] == "loss":
+        report = fitted._result().report
+        assert report is not None
+        history, last = dict(report.history), len(report.history["epoch"])
+        if not report.scored:
             history.pop("valid_score", None)  # it only mirrors valid_loss
-        rules = build_monitor(params, validated=params["validation_scores_"] is not None).rules
-        epochs = _epochs_of_last_call(fitted)
         return cls(
             history=history,
-            best_iter=params["best_iter_"],
-            stop_reason=params["stop_reason_"],
-            patience_window=_patience_window(rules, epochs, len(history["epoch"])),
-            measures=_measures(rules, epochs),
+            best_iter=report.best_iter,
+            stop_reason=StopReason.named(report.reason),
+            patience_window=(last - report.waited, last) if report.waited else None,
+            measures={
+                name: (list(values), tolerance)
+                for name, (values, tolerance) in report.measures.items()
+                if any(0 < value < math.inf for value in values)  # all that a log axis can show
+            },
         ).plot(ax=ax)
 
     @staticmethod
@@ -267,48 +268,6 @@ class _SearchDisplay(StoppingDisplay):
 
 def _last_step(estimator: Any) -> Any:
     return _last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
-
-
-def _epochs_of_last_call(estimator: Any) -> list[Epoch]:
-    """Rebuild the records that the rules read."""
-    history = estimator.history_
-    rows = [dict(zip(history, row, strict=True)) for row in zip(*history.values(), strict=True)]
-    before = len(rows) - estimator.n_iter_
-    earlier = (row.get("valid_score", math.nan) for row in rows[:before])
-    incumbent = max(filter(math.isfinite, earlier), default=None)
-    initial_norm = getattr(estimator.net_, "initial_grad_norm_", None) or math.nan
-    return [
-        Epoch(
-            number,
-            row["train_loss"],
-            valid_score=row.get("valid_score"),
-            best_before=incumbent,
-            grad_ratio=row.get("grad_norm", math.nan) / initial_norm,
-            param_change=row.get("param_change"),
-        )
-        for number, row in enumerate(rows[before:], 1)
-    ]
-
-
-def _patience_window(rules: list[Rule], epochs: list[Epoch], last: int) -> tuple[int, int] | None:
-    patiences = [rule for rule in rules if isinstance(rule, Patience)]
-    if not (patiences and epochs):
-        return None
-    for rule in patiences:
-        for epoch in epochs:
-            rule.fires(epoch)
-    waited = len(epochs) - min(patiences, key=lambda rule: rule.left(epochs[-1]))._gained_at
-    return (last - waited, last) if waited else None
-
-
-def _measures(rules: list[Rule], epochs: list[Epoch]) -> dict[str, Any]:
-    measures = {}
-    for rule in rules:
-        if isinstance(rule, GradTol | Tol | ParamTol):
-            values = np.array([rule.measure(epoch) for epoch in epochs], dtype=float)
-            if (np.isfinite(values) & (values > 0)).any():  # a log axis can show nothing else
-                measures[str(rule.name)] = values, rule.tol
-    return measures
 
 
 def _labels(candidates: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -1,5 +1,6 @@
 import os
 
+import matplotlib
 import torch
 from hypothesis import HealthCheck, settings
 
@@ -14,5 +15,6 @@ settings.register_profile(
 settings.register_profile("thorough", settings.get_profile("quick"), max_examples=500)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
+matplotlib.use("agg")
 # The tests run in several processes, which would otherwise fight over the cores.
 torch.set_num_threads(1)

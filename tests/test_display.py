@@ -13,27 +13,24 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from support import builtin_classifier
 
-from sklearn_estop import EarlyStoppingClassifier, EarlyStoppingSearchCV, StoppingDisplay, rules
+from sklearn_estop import EarlyStoppingSearchCV, StoppingDisplay, rules
 
 X, y = make_classification(200, n_redundant=0, flip_y=0.3, random_state=0)
 
 
 @pytest.fixture(autouse=True)
-def _no_window():
-    plt.switch_backend("agg")
+def _close_figures():
     yield
     plt.close("all")
 
 
-def classifier(**params):
-    settings = {"lr": 0.005, "patience": 4, "validation_fraction": 0.3, "tol": 1e-6}
-    return EarlyStoppingClassifier(random_state=0, **settings | params)
-
-
 def linear(**params):
     descent = {"optimizer": torch.optim.SGD, "lr": 0.5, "batch_size": -1, "preprocessor": None}
-    return classifier(module__hidden_layer_sizes=(), validation_fraction=None, **descent | params)
+    return builtin_classifier(
+        module__hidden_layer_sizes=(), validation_fraction=None, **descent | params
+    )
 
 
 def lines(ax):
@@ -41,7 +38,7 @@ def lines(ax):
 
 
 def test_shows_the_curves_the_best_epoch_the_window_and_the_reason():
-    clf = classifier().fit(X, y)
+    clf = builtin_classifier(min_delta=0.0).fit(X, y)
     display = StoppingDisplay.from_estimator(clf)
     drawn = lines(display.ax_)
     assert list(drawn["training"].get_ydata()) == clf.loss_curve_
@@ -57,14 +54,14 @@ def test_shows_the_curves_the_best_epoch_the_window_and_the_reason():
 
 def test_the_window_starts_at_the_last_significant_gain():
     scores = iter([0.1, 0.5, 0.51, 0.52, 0.53, 0.54])
-    clf = classifier(scoring=lambda *_: next(scores), min_delta=0.1).fit(X, y)
+    clf = builtin_classifier(scoring=lambda *_: next(scores), min_delta=0.1, patience=4).fit(X, y)
     display = StoppingDisplay.from_estimator(clf)
     assert (display.patience_window, display.best_iter) == ((2, 6), 6)
     assert list(display.axes_[1].lines[0].get_ydata()) == clf.validation_scores_
 
 
 def test_a_warm_start_shows_every_epoch_and_the_last_window():
-    clf = classifier(warm_start=True).fit(X, y).fit(X, y)
+    clf = builtin_classifier(warm_start=True, patience=4).fit(X, y).fit(X, y)
     last = len(clf.loss_curve_)
     display = StoppingDisplay.from_estimator(clf)
     assert display.patience_window == (last - 4, last)
@@ -83,7 +80,7 @@ def test_a_measure_crosses_its_tolerance_where_the_rule_saw_it(name):
 
 def test_a_refit_keeps_the_gradient_curve():
     plain, refitted = (
-        StoppingDisplay.from_estimator(classifier(grad_tol=1e-4, refit=refit).fit(X, y))
+        StoppingDisplay.from_estimator(builtin_classifier(grad_tol=1e-4, refit=refit).fit(X, y))
         for refit in (False, True)
     )
     np.testing.assert_array_equal(plain.measures["grad_tol"][0], refitted.measures["grad_tol"][0])
@@ -101,8 +98,8 @@ def test_odd_fits_can_be_drawn():
     for clf in (
         diverged,
         linear(lr=0.0).fit(X, y),
-        classifier(rules=[Dollars()]).fit(X, y),
-        classifier().fit(X, y).partial_fit(X, y),
+        builtin_classifier(rules=[Dollars()]).fit(X, y),
+        builtin_classifier().fit(X, y).partial_fit(X, y),
     ):
         display = StoppingDisplay.from_estimator(clf)
         display.figure_.canvas.draw()
@@ -110,7 +107,7 @@ def test_odd_fits_can_be_drawn():
 
 
 def test_draws_into_given_axes():
-    display = StoppingDisplay.from_estimator(classifier().fit(X, y))
+    display = StoppingDisplay.from_estimator(builtin_classifier().fit(X, y))
     figure, (one, *two) = plt.subplots(3)
     assert display.plot(ax=one).axes_ == [one]
     assert display.plot(ax=two).axes_ == two
@@ -119,7 +116,7 @@ def test_draws_into_given_axes():
 
 
 def test_finds_the_estimator_in_a_pipeline_and_a_search():
-    pipeline = make_pipeline(StandardScaler(), classifier()).fit(X, y)
+    pipeline = make_pipeline(StandardScaler(), builtin_classifier()).fit(X, y)
     assert StoppingDisplay.from_estimator(pipeline).best_iter == pipeline[-1].best_iter_
     search = GridSearchCV(pipeline, {"earlystoppingclassifier__patience": [2]}, cv=2).fit(X, y)
     start, end = StoppingDisplay.from_estimator(search).patience_window
@@ -129,7 +126,7 @@ def test_finds_the_estimator_in_a_pipeline_and_a_search():
 def test_from_search_shows_score_against_epochs():
     grid = {"earlystoppingclassifier__patience": [1, 3, 9], "standardscaler__with_std": [True]}
     search = EarlyStoppingSearchCV(
-        make_pipeline(StandardScaler(), classifier()),
+        make_pipeline(StandardScaler(), builtin_classifier()),
         grid,
         cv=2,
         scoring=["accuracy", "neg_log_loss"],
@@ -149,7 +146,7 @@ def test_from_search_shows_score_against_epochs():
 
 def test_the_wrong_estimator_is_named():
     with pytest.raises(NotFittedError):
-        StoppingDisplay.from_estimator(classifier())
+        StoppingDisplay.from_estimator(builtin_classifier())
     with pytest.raises(TypeError, match="got LogisticRegression"):
         StoppingDisplay.from_estimator(LogisticRegression().fit(X, y))
     with pytest.raises(TypeError, match="got GridSearchCV"):
@@ -159,9 +156,18 @@ def test_the_wrong_estimator_is_named():
 def test_missing_matplotlib_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match="pip install matplotlib"):
-        StoppingDisplay.from_estimator(classifier().fit(X, y))
+        StoppingDisplay.from_estimator(builtin_classifier().fit(X, y))
 
 
 def test_importing_the_package_does_not_import_matplotlib():
     code = "import sys, sklearn_estop; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_it_shows_the_run_and_not_parameters_set_since():
+    clf = builtin_classifier(scoring="accuracy", tol=1e-7).fit(X, y)
+    before = StoppingDisplay.from_estimator(clf)
+    clf.set_params(scoring="loss", patience=None, tol=0.5, min_delta=9, validation_fraction=None)
+    after = StoppingDisplay.from_estimator(clf)
+    assert after.patience_window == before.patience_window == (clf.n_iter_ - 5, clf.n_iter_)
+    assert (after.measures["tol"][1], len(after.axes_)) == (1e-7, 3)

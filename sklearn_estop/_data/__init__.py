@@ -1,1 +1,1 @@
-"""Checks, splits and prepares what users pass in. Knows nothing of torch."""
+"""Reads, checks and splits what users pass in. Knows nothing of torch."""

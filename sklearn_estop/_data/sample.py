@@ -1,6 +1,5 @@
 """X, y and weights that have been read, and the two sides made of them."""
 
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +9,7 @@ import narwhals as nw
 import numpy as np
 from scipy import sparse
 
+from .._warnings import warn
 from . import split
 from .copies import hash_rows
 from .features import concatenate, is_frame, is_named_inputs, take
@@ -101,11 +101,9 @@ def divide(
         raise ValueError(
             "groups has only one group, so none can be held out. Leave groups out, or pass X_val."
         )
-    warnings.warn(
+    warn(
         f"Too few distinct rows or groups to hold any out (n_samples={len(sample.y)}): training on "
-        "all of them, without validation. Pass X_val, or validation_fraction=None.",
-        UserWarning,
-        stacklevel=5,
+        "all of them, without validation. Pass X_val, or validation_fraction=None."
     )
     return sample, None
 

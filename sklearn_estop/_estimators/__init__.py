@@ -1,1 +1,1 @@
-"""The classifier, the regressor and the fit sequence that they share."""
+"""The classifier, the regressor and the steps of the `fit` that they share."""

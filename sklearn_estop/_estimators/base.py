@@ -1,41 +1,45 @@
-"""What the classifier and the regressor share: the story of `fit`, and of a prediction."""
+"""What the classifier and the regressor share: the story of `fit`, and holding its result."""
 
-import time
-from abc import abstractmethod
-from collections.abc import Callable
-from functools import partial
+import copy
+from dataclasses import replace
+from html import escape
 from typing import Any, Self
 
-import numpy as np
-from sklearn.utils import Tags
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
-from .._data import preprocessing
-from .._data.features import count_rows, indexable
-from .._data.preparation import TablePreparation
-from .._data.sample import Sample
-from .._memory import require_room
-from .._training.task import Task
-from ..rules import MaxIter
-from ..rules._monitor import Monitor
-from . import report
-from .fitting import Fitting, Referee
-from .notebook import ShowsStop
-from .observers import observers_of
-from .parameters import build_monitor
-from .reading import ReadsData
-from .refit import refit_on_all_rows
-from .sklearn_callbacks import SupportsCallbacks
+from .. import _storage
+from .._preparation.transformer import TablePreparation
+from .._training.hooks import Hook
+from .._training.report import warn_if_unfinished
+from .._training.skorch.callbacks import copy_callbacks
+from .._training.skorch.net import Net
+from .._warnings import warn
+from ..rules._settings import StopSettings
+from . import reading, sklearn_callbacks
+from .fit import ATTRIBUTES, Fit
+from .parameters import (
+    declared_parameters,
+    has_builtin_module,
+    is_routed,
+    read_settings,
+    unknown_parameter,
+)
+from .progress_bar import ProgressBar
+from .run import Run, refit
+from .takeover import Takeover
 
 _ROWS_TO_LEARN_A_SCALE = 5
 
 
-class BaseEarlyStopping(ShowsStop, SupportsCallbacks, ReadsData):
+class BaseEarlyStopping(BaseEstimator):
+    """Holds the parameters and one `Fit`. `_extra` names those that the constructor does not."""
+
     # Dropping these would leak, so routing delivers them without being asked.
     __metadata_request__fit = dict.fromkeys(("groups", "X_val", "y_val", "sample_weight_val"), True)
 
-    #: Set by the search, to follow several candidates in one run.
-    _referee: Callable[[Fitting], Referee] | None = None
+    _fitted: Fit | None = None
 
     def fit(
         self,
@@ -68,83 +72,159 @@ class BaseEarlyStopping(ShowsStop, SupportsCallbacks, ReadsData):
         -------
         self
         """
-        started = time.perf_counter()
-        draft = self._draft(resume=self.warm_start)
-        sample = draft._read(X, y, sample_weight)
-        given = draft._read_validation(X_val, y_val, sample_weight_val)
-        train, valid = draft._weigh(*draft._split(sample, given, groups))
-
-        fitting = Fitting(self, draft, train, valid, started)
-        monitor = build_monitor(vars(draft), validated=valid is not None)
-        referee = monitor if self._referee is None else self._referee(fitting)
-        stop = fitting.execute(referee, observers_of(fitting))
-        if referee is monitor:
-            epochs, had_rules = fitting.run.epochs, not monitor.has_only_budgets
-            report.warn_if_unfinished(stop, self.stop_message_, epochs, had_rules)
-        if self.refit and valid is not None:
-            refit_on_all_rows(fitting, sample, given)
-        return self
-
-    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, **target_options: Any) -> Self:
-        started = time.perf_counter()
-        draft = self._draft(resume=True)
-        if isinstance(draft.preprocessor_, TablePreparation) and not hasattr(draft, "net_"):
-            draft.preprocessor_.set_params(drop_constant=False)
-        train = draft._read(X, y, sample_weight, **target_options).without_weightless_rows()
-        draft.validation_indices_ = None
-        if not hasattr(draft, "net_"):
-            draft._warn_if_scaled_by_few_rows(train)
-        fitting = Fitting(self, draft, train, None, started)
-        stop = fitting.execute(
-            Monitor([MaxIter(1)]), [], averaging=False, snapshot_dir=None, is_chunk=True
-        )
-        report.warn_if_unfinished(stop, self.stop_message_, fitting.run.epochs, had_rules=False)
-        return self
-
-    def _warn_if_scaled_by_few_rows(self, train: Sample) -> None:
-        if len(train.y) < _ROWS_TO_LEARN_A_SCALE and (
-            isinstance(self.preprocessor_, TablePreparation) or self._task(train).scale is not None
-        ):
-            report.warn(
-                "The first call of partial_fit fixes the scaling of the data for good, and it has "
-                f"only {len(train.y)} row(s). Start with a larger chunk, or scale the data "
-                "yourself and set preprocessor=None (and for a regressor scale_target=False).",
-                UserWarning,
+        earlier = self._fitted if self.warm_start else None
+        settings = read_settings(self, earlier)
+        if takeover := Takeover.of(self):
+            settings = replace(settings, stop=takeover.stop)
+        if earlier is not None and earlier.refitted:
+            raise ValueError(
+                "warm_start cannot continue a refitted model, which has been trained on its "
+                "validation rows. Set refit=False for a fit that you mean to continue."
             )
+        data = reading.read(settings, earlier, X, y, sample_weight)
+        given = reading.read_validation(settings, data, X_val, y_val, sample_weight_val)
+        run = Run(settings, earlier, reading.hold_out(settings, data, given, groups))
+        run.train(self._publish, self._hooks(run, takeover), self._holding)
+        if takeover is None:  # a search warns for each of its candidates
+            self._warn_if_unfinished(run)
+        if settings.refit and run.state.validated:
+            self._publish(refit(run, self._result(), reading.all_rows(settings, data, given)))
+        return self
 
-    def _map_scores(self, function: str, X: Any, **options: Any) -> np.ndarray:
-        """Run the module on X, and apply the task's method of this name to its scores."""
-        if "net_" not in vars(self):
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
+        earlier = self._fitted
+        settings = replace(
+            read_settings(self, earlier),
+            stop=StopSettings(max_iter=1),
+            weight_averaging=False,
+            snapshot_dir=None,
+            is_chunk=True,
+        )
+        data = reading.read(settings, earlier, X, y, sample_weight, classes)
+        data = replace(data, train=data.train.without_weightless_rows())
+        if earlier is None:
+            if prepares := isinstance(data.preprocessor, TablePreparation):
+                data.preprocessor.set_params(drop_constant=False)
+            if (prepares or settings.scales_target) and len(data.train.y) < _ROWS_TO_LEARN_A_SCALE:
+                warn(
+                    "The first call of partial_fit fixes the scaling of the data for good, and it "
+                    f"has only {len(data.train.y)} row(s). Start with a larger chunk, or scale the "
+                    "data yourself and set preprocessor=None (and for a regressor "
+                    "scale_target=False)."
+                )
+        run = Run(settings, earlier, data)
+        run.train(self._publish)
+        self._warn_if_unfinished(run)
+        return self
+
+    def _hooks(self, run: Run, takeover: Takeover | None) -> list[Hook]:
+        hooks: list[Hook] = [ProgressBar(run.settings.stop.max_iter)] if self.verbose else []
+        if sklearn_callbacks.callbacks_of(self):
+            hooks.append(sklearn_callbacks.SklearnCallbacks(self, run, self._holding))
+        return [*hooks, takeover.watch(run)] if takeover else hooks
+
+    def _warn_if_unfinished(self, run: Run) -> None:
+        if report := self._result().report:
+            warn_if_unfinished(report, run.state.epochs, run.state.monitor)
+
+    def _publish(self, fit: Fit) -> None:
+        """Swap a fit in by one assignment, so that the estimator never mixes two."""
+        self.__dict__ = self._own_state() | fit.attributes() | {"_fitted": fit}
+
+    def _holding(self, fit: Fit) -> Self:
+        """Return an estimator like this one that holds another fit, for a scorer or a callback."""
+        twin = copy.copy(self)
+        twin._publish(fit)
+        return twin
+
+    def _own_state(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ATTRIBUTES}
+
+    def _result(self) -> Fit:
+        if self._fitted is None:
             check_is_fitted(self)
-        # While training, the scorer passes the same validation rows in every epoch.
-        raw, inputs = vars(self).get("_prepared", (None, None))
-        if X is not raw or raw is None:
-            X = indexable(X)
-            self._require_room_for_result(function, count_rows(X))
-            features = self._read_features(X, "X", first=False)
-            inputs = preprocessing.transform(self.preprocessor_, features, protect=False)
-        return self.net_.map_scores(partial(getattr(self.net_.task, function), **options), inputs)
+        assert self._fitted is not None
+        return self._fitted
 
-    def _require_room_for_result(self, function: str, n_rows: int) -> None:
-        task = self.net_.task
-        if function != "predictions" or task.kind != "classes":
-            what = f"A result of {n_rows:,} rows and {task.width:,} columns"
-            require_room(2 * 8 * n_rows * task.width, what, "Predict a part of the rows at a time.")
+    @property
+    def net_(self) -> Net:
+        return self._result().net.get()
 
-    @abstractmethod
-    def _decode(self, y: np.ndarray) -> np.ndarray:
-        """Undo `_encode`."""
+    def set_callbacks(self, *callbacks: Any) -> Self:
+        """Set callbacks from ``sklearn.callback``. skorch's go in the `callbacks` parameter."""
+        sklearn_callbacks.set_callbacks(self, callbacks)
+        return self
 
-    @abstractmethod
-    def _task(self, train: Sample) -> Task: ...
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keep a constructor's `locals()` as attributes, unchecked, as scikit-learn requires."""
+        extra = arguments["params"]
+        declared = {k: v for k, v in arguments.items() if k not in ("self", "params", "__class__")}
+        self.__dict__.update(declared, **extra, _extra=tuple(extra))
 
-    def _weigh(self, train: Sample, valid: Sample | None) -> tuple[Sample, Sample | None]:
-        """Apply the weights that depend on the training rows."""
-        return train, valid
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the parameters, with those such as ``module__dropout`` that have been set."""
+        return super().get_params(deep) | {name: getattr(self, name) for name in self._extra}
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, including new ones such as ``module__dropout``."""
+        declared = declared_parameters(type(self))
+        extra = {k: v for k, v in params.items() if is_routed(k) or k in self._extra}
+        ordinary = {name: value for name, value in params.items() if name not in extra}
+        for name in ordinary:
+            if name.partition("__")[0] not in declared:
+                raise unknown_parameter(name, declared)
+            owner, nested, _ = name.partition("__")
+            if nested and not hasattr(
+                value := params.get(owner, getattr(self, owner)), "set_params"
+            ):
+                raise ValueError(
+                    f"{name} cannot be set, because {owner}={value!r} has no parameters. Set "
+                    f"{owner} itself."
+                )
+        super().set_params(**ordinary)
+        self.__dict__.update(extra, _extra=tuple(dict.fromkeys([*self._extra, *extra])))
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        # `clone` would rebuild each callback from its attributes, which few of them allow.
+        callbacks = {
+            k: v for k, v in self.get_params(deep=False).items() if k.startswith("callbacks")
+        }
+        bare = copy.copy(self)
+        bare.__dict__.update(dict.fromkeys(callbacks))
+        twin = super(BaseEarlyStopping, bare).__sklearn_clone__()
+        twin.__dict__.update(copy_callbacks(callbacks))
+        return twin
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        prepares = isinstance(self.preprocessor, str) and self._has_builtin_module()
+        prepares = isinstance(self.preprocessor, str) and has_builtin_module(self)
         tags.input_tags.allow_nan = prepares or not isinstance(self.preprocessor, str | None)
         return tags
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        fitted = {} if self._fitted is None else {"_fitted": self._fitted.to_plain()}
+        return _storage.stamped(self._own_state() | fitted)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        stored = (state := _storage.upgraded("estimator", state)).pop("_fitted", None)
+        super().__setstate__(state)
+        if stored is not None:
+            self._publish(Fit.from_plain(stored))
+
+    def _html_repr(self) -> str:
+        # scikit-learn builds both `_repr_html_` and `_repr_mimebundle_` from this private hook.
+        diagram = estimator_html_repr(self)
+        if self._fitted is None or (report := self._fitted.report) is None:
+            return diagram
+        reason, message = escape(report.reason), escape(report.message)
+        return f'{diagram}<p class="sklearn-estop-stop"><b>{reason}</b>: {message}</p>'

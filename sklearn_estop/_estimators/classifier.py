@@ -8,12 +8,9 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
-from .._data import targets
-from .._data.sample import Sample
-from .._training.task import Task
 from ..rules import Rule
 from .base import BaseEarlyStopping
-from .reference import with_shared_reference
+from .docstrings import with_shared_reference
 
 
 @with_shared_reference
@@ -89,63 +86,25 @@ class EarlyStoppingClassifier(ClassifierMixin, BaseEarlyStopping):
                 'class_weight="balanced" needs all of y, so partial_fit cannot use it. Pass a '
                 "dict, for example from sklearn.utils.class_weight.compute_class_weight."
             )
-        if classes is None and not hasattr(self, "net_") and np.shape(y)[1:] in ((), (1,)):
+        if classes is None and self._fitted is None and np.shape(y)[1:] in ((), (1,)):
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        return self._partial_fit(X, y, sample_weight, classes=classes)
+        return self._partial_fit(X, y, sample_weight, classes)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return labels of shape (n_samples,), or (n_samples, n_labels) for multilabel y."""
-        return self._decode(self._map_scores("predictions", X))
+        return self._result().model.predict(X)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
-        return self._map_scores("probabilities", X)
+        return self._result().model.predict_proba(X)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithm of `predict_proba`, computed without underflow."""
-        return self._map_scores("probabilities", X, log=True)
+        return self._result().model.predict_proba(X, log=True)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return logits of shape (n_samples, n_classes), or log-odds (n_samples,) if binary."""
-        return self._map_scores("decisions", X)
-
-    def _encode(self, y: Any, name: str, first: bool, **options: Any) -> np.ndarray:
-        labels, declared = targets.read_labels(y, name), options.get("classes")
-        if declared is not None and labels.ndim == 1:
-            declared = targets.find_classes(targets.read_labels(declared, "classes"))
-            if first:
-                self.classes_ = declared
-            elif not np.array_equal(declared, self.classes_):
-                raise ValueError(f"classes={declared} differs from the fitted {self.classes_}.")
-        elif first:
-            self.classes_ = targets.find_classes(labels)
-            if labels.ndim == 1:
-                targets.refuse_ids_as_classes(len(self.classes_), len(labels))
-        if first:
-            self._label_dtype = labels.dtype
-        return targets.encode_labels(labels, self.classes_, name)
-
-    def _decode(self, y: np.ndarray) -> np.ndarray:
-        return self.classes_[y] if y.ndim == 1 else y.astype(self._label_dtype)
-
-    def _task(self, train: Sample) -> Task:
-        return Task("classes" if train.y.ndim == 1 else "labels", len(self.classes_))
-
-    def _with_fixed_weights(self, sample: Sample) -> Sample:
-        if self.class_weight in (None, "balanced"):
-            return sample
-        return sample.weighted_by(
-            targets.weights_by_class(self.class_weight, self.classes_, sample.y)
-        )
-
-    def _weigh(self, train: Sample, valid: Sample | None) -> tuple[Sample, Sample | None]:
-        if self.class_weight != "balanced":
-            return train, valid
-
-        def balanced(side: Sample) -> Sample:
-            return side.weighted_by(targets.balanced_weights(side.y, train.y, train.weight))
-
-        return balanced(train), None if valid is None else balanced(valid)
+        return self._result().model.decision_function(X)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

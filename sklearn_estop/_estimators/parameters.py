@@ -1,27 +1,29 @@
-"""Checks the parameters before training, and turns the stop parameters into rules."""
+"""Checks the parameters before training, and reads them into `Settings`."""
 
 import difflib
+import inspect
 import math
 import os
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
+from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer_names
+from sklearn.utils import check_random_state
 from skorch.callbacks import Callback
 
-from .. import rules
-from ..rules._monitor import Monitor, as_rules
+from .._mlp import MLP
+from .._preparation.transformer import TablePreparation
+from .._training.settings import NetSettings, Settings
+from ..rules._monitor import as_rules
 from ..rules._rule import is_count, is_number, require
+from ..rules._settings import StopSettings
+from .fit import Fit
 
 ROUTED = ("module", "criterion", "optimizer", "callbacks")
-#: These decide when a run ends, and have no effect on its path.
-STOP_PARAMETERS = (
-    *("patience", "min_delta", "min_iter", "tol", "grad_tol", "param_tol", "tol_patience"),
-    *("max_iter", "rules"),
-)
-_AUTO_GRAD_TOL = 1e-4
 
 _FOREIGN = {
     "max_epochs": "max_iter",
@@ -177,16 +179,19 @@ def unknown_parameter(name: str, known: Iterable[str]) -> ValueError:
     return ValueError(f"Invalid parameter {name!r}. {advice}")
 
 
-def check_parameters(params: Mapping[str, Any], declared: Iterable[str]) -> None:
-    declared = list(declared)
-    for name, value in params.items():
+def declared_parameters(kind: type) -> list[str]:
+    arguments = inspect.signature(kind).parameters.values()
+    return [argument.name for argument in arguments if argument.kind != argument.VAR_KEYWORD]
+
+
+def check_parameters(estimator: Any) -> None:
+    declared = declared_parameters(type(estimator))
+    for name, value in estimator.get_params(deep=False).items():
         if name not in declared and not is_routed(name):
             raise unknown_parameter(name, declared)
         if name in _ALLOWED:
             holds, allowed = _ALLOWED[name]
             require(holds(value), name, value, allowed)
-    as_rules(params.get("rules"))  # a subclass may declare fewer parameters
-    choose_device(params.get("device", "cpu"))
 
 
 def choose_device(device: Any) -> torch.device:
@@ -203,27 +208,58 @@ def choose_device(device: Any) -> torch.device:
     return chosen
 
 
-def build_monitor(params: Mapping[str, Any], validated: bool) -> Monitor:
-    """Build the rules that the stop parameters stand for."""
-    chosen = as_rules(params["rules"])
-    for rule in chosen:
-        if "valid_loss" in rule.needs and not validated:
-            raise ValueError(
-                f"The rule {rule!r} reads the validation loss, but this fit holds no rows out. "
-                "Set validation_fraction, pass X_val, or remove the rule."
-            )
-    if validated and params["patience"] is not None:
-        chosen.insert(0, rules.Patience(params["patience"], params["min_delta"]))
-    tolerances = {
-        rules.GradTol: params["grad_tol"],
-        rules.Tol: params["tol"],
-        rules.ParamTol: params["param_tol"],
-    }
-    if _among(params["grad_tol"], "auto"):
-        tolerances[rules.GradTol] = None if validated else _AUTO_GRAD_TOL
-    chosen += [
-        rule(tol, params["tol_patience"]) for rule, tol in tolerances.items() if tol is not None
-    ]
-    if params["max_time"] is not None:
-        chosen.append(rules.MaxTime(params["max_time"]))
-    return Monitor([*chosen, rules.MaxIter(params["max_iter"])], params["min_iter"])
+def has_builtin_module(estimator: Any) -> bool:
+    return estimator.module is None or estimator.module is MLP or isinstance(estimator.module, MLP)
+
+
+def read_stop_settings(estimator: Any) -> StopSettings:
+    return StopSettings(
+        max_iter=estimator.max_iter,
+        patience=estimator.patience,
+        min_delta=estimator.min_delta,
+        min_iter=estimator.min_iter,
+        tol=estimator.tol,
+        grad_tol=estimator.grad_tol,
+        param_tol=estimator.param_tol,
+        tol_patience=estimator.tol_patience,
+        max_time=estimator.max_time,
+        rules=tuple(as_rules(estimator.rules)),
+    )
+
+
+def read_settings(estimator: Any, earlier: Fit | None) -> Settings:
+    """Check and freeze the parameters. A fit that continues another keeps its seed."""
+    started = time.perf_counter()
+    check_parameters(estimator)
+    seed = estimator.random_state if earlier is None else earlier.seed
+    if not isinstance(seed, int | np.integer):
+        seed = check_random_state(seed).randint(2**31)
+    if (preprocessor := estimator.preprocessor) == "auto":
+        preprocessor = TablePreparation() if has_builtin_module(estimator) else None
+    return Settings(
+        net=NetSettings(
+            module=None if estimator.module is MLP else estimator.module,
+            criterion=estimator.criterion,
+            optimizer=estimator.optimizer,
+            lr=estimator.lr,
+            max_epochs=estimator.max_iter,
+            callbacks=list(estimator.callbacks or []),
+            routed={k: v for k, v in estimator.get_params(deep=False).items() if is_routed(k)},
+        ),
+        stop=read_stop_settings(estimator),
+        classifies=is_classifier(estimator),
+        seed=int(seed),
+        started=started,
+        device=choose_device(estimator.device),
+        batch_size=estimator.batch_size,
+        weight_averaging=estimator.weight_averaging,
+        compile=estimator.compile,
+        snapshot_dir=estimator.snapshot_dir,
+        validation_fraction=estimator.validation_fraction,
+        validation_split=estimator.validation_split,
+        scoring=estimator.scoring,
+        preprocessor=preprocessor,
+        class_weight=getattr(estimator, "class_weight", None),
+        scale_target=getattr(estimator, "scale_target", False),
+        refit=estimator.refit,
+    )

@@ -7,13 +7,9 @@ from typing import Any, Literal, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from .._data import targets
-from .._data.sample import Sample
-from .._training.criteria import link_for
-from .._training.task import Task
 from ..rules import Rule
 from .base import BaseEarlyStopping
-from .reference import with_shared_reference
+from .docstrings import with_shared_reference
 
 
 @with_shared_reference
@@ -87,18 +83,4 @@ class EarlyStoppingRegressor(MultiOutputMixin, RegressorMixin, BaseEarlyStopping
 
     def predict(self, X: Any) -> np.ndarray:
         """Return values of shape (n_samples,), or (n_samples, n_outputs) for several targets."""
-        return self._map_scores("predictions", X)
-
-    def _encode(self, y: Any, name: str, first: bool, **options: Any) -> np.ndarray:
-        return targets.read_values(
-            y, name, "Correct such rows, or for labels use EarlyStoppingClassifier."
-        )
-
-    def _decode(self, y: np.ndarray) -> np.ndarray:
-        return y
-
-    def _task(self, train: Sample) -> Task:
-        scaled = self.criterion is None if self.scale_target == "auto" else self.scale_target
-        center, scale = targets.standardisation(train.y, train.weight) if scaled else (None, None)
-        link = link_for(self.criterion, getattr(self, "criterion__log_input", None))
-        return Task("values", train.y[0].size, center, scale, self.scale_target == "auto", link)
+        return self._result().model.predict(X)

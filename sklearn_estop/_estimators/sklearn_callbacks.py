@@ -1,77 +1,121 @@
-"""Support for `sklearn.callback`, which is experimental."""
+"""Every use of the experimental `sklearn.callback`, which is imported only once one is set."""
 
-import copy
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
-from sklearn.callback import CallbackContext, CallbackSupportMixin, with_callbacks
-
+from .._training.hooks import Hook
+from .._training.state import TrainState
 from ..rules._record import Epoch, Stop, StopReason
-from .fitting import Fitting
+from .fit import Fit
+from .run import Run
 
 _ASKED = Stop(StopReason.CALLBACK, "a scikit-learn callback asked to stop")
 
 
-class SupportsCallbacks(CallbackSupportMixin):
-    """Adds `set_callbacks`."""
+def _api() -> Any:
+    import sklearn.callback
+
+    return sklearn.callback
 
 
-def has_callbacks(estimator: Any) -> bool:
+def set_callbacks(estimator: Any, callbacks: tuple[Any, ...]) -> None:
+    _api().CallbackSupportMixin.set_callbacks(estimator, *callbacks)
+
+
+def callbacks_of(estimator: Any) -> list[Any]:
     # scikit-learn has no public way to ask. A meta-estimator's callbacks arrive here too.
-    return hasattr(estimator, "_skl_callbacks")
+    return getattr(estimator, "_skl_callbacks", [])
 
 
-@with_callbacks
-def _tear_down(estimator: Any) -> None:
-    """Do nothing, so that the decorator tears down the callbacks that were set up."""
+def only_shows_progress(estimator: Any) -> bool:
+    return all(type(callback) is _api().ProgressBar for callback in callbacks_of(estimator))
 
 
-class CallbackTasks:
+@contextmanager
+def _root_context(estimator: Any, max_subtasks: int) -> Iterator[Any]:
+    """Set the callbacks up, and tear them down afterwards."""
+    api = _api()
+    try:
+        yield api.CallbackSupportMixin._init_callback_context(estimator, max_subtasks=max_subtasks)
+    finally:
+        api.with_callbacks(lambda _: None)(estimator)
+
+
+class SklearnCallbacks(Hook):
     """Reports a run as one task, "fit", with a subtask for each epoch."""
 
-    def __init__(self, fitting: Fitting) -> None:
-        self._fitting = fitting
-        self._estimator: Any = fitting.estimator
-        train = fitting.train
+    def __init__(self, estimator: Any, run: Run, holding: Callable[[Fit], Any]) -> None:
+        self._estimator, self._run, self._holding = estimator, run, holding
+        self._teardown, train = ExitStack(), run.data.train
         # scikit-learn calls a function only for a callback that asks for its value.
         self._arguments = {
-            "estimator": self._estimator,
+            "estimator": estimator,
             "X": lambda: train.own_X,
-            "y": lambda: fitting.draft._decode(train.y),
+            "y": lambda: run.data.schema.target.decode(train.y),
             "metadata": None if train.weight is None else {"sample_weight": train.weight},
         }
 
-    def __enter__(self) -> None:
-        try:
-            self._fit: CallbackContext = self._estimator._init_callback_context(
-                max_subtasks=self._estimator.max_iter
-            )
-            self._fit.call_on_fit_task_begin(**self._arguments)
-        except BaseException:
-            _tear_down(self._estimator)
-            raise
+    def on_train_begin(self, state: TrainState) -> None:
+        root = _root_context(self._estimator, self._run.settings.stop.max_iter)
+        self._fit = self._teardown.enter_context(root).call_on_fit_task_begin(**self._arguments)
 
-    def before_epoch(self) -> None:
+    def on_epoch_begin(self, state: TrainState) -> None:
         self._epoch = self._fit.subcontext("epoch").call_on_fit_task_begin(**self._arguments)
 
-    def see(self, epoch: Epoch) -> Stop | None:
-        asked = self._epoch.call_on_fit_task_end(
-            **self._arguments, reconstruction_attributes=self._model_so_far
-        )
-        return _ASKED if asked else None
+    def on_epoch_end(self, state: TrainState, epoch: Epoch) -> None:
+        def so_far() -> dict[str, Any] | None:
+            if state.returned(_ASKED) is None:
+                return None
+            # scikit-learn sets these on a copy of the estimator, which may hold an older fit.
+            return {"__dict__": vars(self._holding(self._run.result_so_far(_ASKED, state.monitor)))}
 
-    def __exit__(self, error_type: Any, *_: Any) -> None:
-        try:
-            if error_type is None:
-                final: Any = None if self._estimator.refit else {}  # a refit is yet to come
+        if self._epoch.call_on_fit_task_end(**self._arguments, reconstruction_attributes=so_far):
+            state.request_stop(_ASKED)
+
+    def on_train_end(self, state: TrainState, failed: bool) -> None:
+        with self._teardown:
+            if not failed:
+                final: Any = None if self._run.settings.refit else {}  # a refit is yet to come
                 self._fit.call_on_fit_task_end(**self._arguments, reconstruction_attributes=final)
-        finally:
-            _tear_down(self._estimator)
 
-    def _model_so_far(self) -> dict[str, Any] | None:
-        """Copy the model that a stop now would return, so that a callback may keep it."""
-        if not self._fitting.has_result(_ASKED):
-            return None
-        with self._fitting.as_if_ended(_ASKED):
-            net = copy.copy(self._estimator.net_)
-            vars(net)["module_"] = copy.deepcopy(net.module_)  # skorch guards plain assignment
-        return {"net_": net, "module_": net.module_}
+
+@dataclass(frozen=True)
+class Task:
+    """A node in the tree of a search's work. `Task()` reports to no one."""
+
+    search: Any = None
+    context: Any = None
+
+    @classmethod
+    @contextmanager
+    def root(cls, search: Any, parts: list[Any]) -> Iterator["Task"]:
+        """There is a tree only if the search, or one of the `parts` that it fits, has callbacks."""
+        heard = any(map(callbacks_of, [search, *parts]))
+        with _root_context(search, 1 + bool(search.refit)) if heard else nullcontext() as context:
+            yield cls(search, context)
+
+    def subtask(self, name: str, **options: Any) -> "Task":
+        if self.context is None:
+            return Task()
+        return Task(self.search, self.context.subcontext(task_name=name, **options))
+
+    @contextmanager
+    def running(self, X: Any = None, y: Any = None, params: Any = None) -> Iterator[None]:
+        if self.context is None:
+            yield
+            return
+        weight = (params or {}).get("sample_weight")
+        metadata = None if weight is None else {"sample_weight": weight}
+        self.context.call_on_fit_task_begin(estimator=self.search, X=X, y=y, metadata=metadata)
+        try:
+            yield
+        finally:
+            self.context.call_on_fit_task_end(estimator=self.search, X=X, y=y, metadata=metadata)
+
+    def fit(self, estimator: Any, X: Any, y: Any, params: dict[str, Any]) -> None:
+        context = self.context
+        handed_on = context.propagate_callback_context(estimator) if context else nullcontext()
+        with handed_on, self.running(X, y, params):
+            estimator.fit(*((X,) if y is None else (X, y)), **params)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from .._estimators.base import BaseEarlyStopping
+from .._estimators.sklearn_callbacks import Task
 from ..rules import StopReason
-from . import stock
+from . import private_api
 from .grouping import final_step
-from .progress import Task
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,11 @@ class Fold:
     def __init__(self, problem: Problem, estimator: Any, split: Any, task: Task) -> None:
         self.problem, self._task = problem, task
         X, y, (train, test) = problem.X, problem.y, map(np.asarray, split)
-        self._train = stock.take_rows(estimator, X, y, train)
-        self._test = stock.take_rows(estimator, X, y, test, train)
-        self._fit_params = stock.take_params(X, problem.fit_params, train)
-        self._train_params = stock.take_params(X, problem.score_params, train)
-        self._test_params = stock.take_params(X, problem.score_params, test)
+        self._train = private_api.take_rows(estimator, X, y, train)
+        self._test = private_api.take_rows(estimator, X, y, test, train)
+        self._fit_params = private_api.take_params(X, problem.fit_params, train)
+        self._train_params = private_api.take_params(X, problem.score_params, train)
+        self._test_params = private_api.take_params(X, problem.score_params, test)
 
     def fit(self, estimator: Any) -> None:
         task, self._task = self._task, Task()
@@ -74,23 +74,27 @@ class Fold:
     def score(self, estimator: Any) -> Scores:
         scorer, on_error = self.problem.scorer, self.problem.error_score
         started = time.perf_counter()
-        test = stock.score(estimator, *self._test, scorer, self._test_params, on_error)
+        test = private_api.score(estimator, *self._test, scorer, self._test_params, on_error)
         seconds, train = time.perf_counter() - started, None
         if self.problem.return_train_score:
-            train = stock.score(estimator, *self._train, scorer, self._train_params, on_error)
+            train = private_api.score(estimator, *self._train, scorer, self._train_params, on_error)
         return Scores(test, train, seconds)
 
     def fit_and_score(self, estimator: Any) -> Outcome:
         """Give a candidate a run of its own, as `GridSearchCV` does."""
-        started, failed = time.perf_counter(), self.problem.error_score
+        started = time.perf_counter()
         try:
             self.fit(estimator)
         except Exception:
-            if failed == "raise":
-                raise
-            if metrics := stock.named_scorers(self.problem.scorer):
-                failed = dict.fromkeys(metrics, failed)
-            scores = Scores(failed, failed if self.problem.return_train_score else None, 0.0)
-            return Outcome(scores, time.perf_counter() - started, error=traceback.format_exc())
+            return self.failure(time.perf_counter() - started)
         seconds = time.perf_counter() - started
         return Outcome.of(final_step(estimator), self.score(estimator), seconds)
+
+    def failure(self, fit_time: float) -> Outcome:
+        """Record the exception that is being handled, or raise it if `error_score` says so."""
+        if (failed := self.problem.error_score) == "raise":
+            raise
+        if metrics := private_api.named_scorers(self.problem.scorer):
+            failed = dict.fromkeys(metrics, failed)
+        scores = Scores(failed, failed if self.problem.return_train_score else None, 0.0)
+        return Outcome(scores, fit_time, error=traceback.format_exc())

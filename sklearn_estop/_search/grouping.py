@@ -1,35 +1,26 @@
 """Decides which candidates can share a run."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import fields
 from numbers import Number
 from typing import Any
 
 from sklearn.base import clone
-from sklearn.callback import ProgressBar
 from sklearn.pipeline import Pipeline
 from skorch import callbacks as builtin
 from skorch.callbacks import Callback
 
 from .._estimators.base import BaseEarlyStopping
-from .._estimators.parameters import STOP_PARAMETERS, check_parameters
-from .._estimators.routed import declared_parameters
-from . import stock
+from .._estimators.parameters import check_parameters, read_stop_settings
+from .._estimators.sklearn_callbacks import only_shows_progress
+from ..rules._settings import StopSettings
 
+STOP_PARAMETERS = {field.name for field in fields(StopSettings)} - {"max_time"}
 # These neither read `max_epochs` nor leave a mark on the model when training ends.
 _BLIND_TO_THE_END = (
     *(builtin.LRScheduler, builtin.GradientNormClipping, builtin.EarlyStopping),
     *(builtin.EpochScoring, builtin.BatchScoring, builtin.PassthroughScoring),
 )
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A point of the grid, and the stop parameters that it gives our estimator, if it can share."""
-
-    index: int
-    params: dict[str, Any]
-    stops: dict[str, Any] = field(default_factory=dict)
 
 
 def configured(base: Any, params: dict[str, Any]) -> Any:
@@ -41,30 +32,19 @@ def final_step(estimator: Any) -> Any:
     return list(nesting(estimator))[-1][1]
 
 
-def only_shows_progress(estimator: Any) -> bool:
-    """Whether its scikit-learn callbacks can do without one fit for each candidate."""
-    return all(type(callback) is ProgressBar for callback in stock.sklearn_callbacks(estimator))
-
-
-def one_by_one(grid: list[dict[str, Any]]) -> list[list[Candidate]]:
-    return [[Candidate(index, params)] for index, params in enumerate(grid)]
-
-
-def group(base: Any, grid: list[dict[str, Any]]) -> list[list[Candidate]]:
-    """Gather the candidates whose runs are prefixes of one another."""
-    groups: dict[Hashable, list[Candidate]] = {}
+def group(base: Any, grid: list[dict[str, Any]]) -> list[list[int]]:
+    """Gather the indices of the candidates whose runs are prefixes of one another."""
+    groups: dict[Hashable, list[int]] = {}
     for index, params in enumerate(grid):
         steps = list(nesting(configured(base, params)))
         prefix, final = steps[-1]
-        if not (all(_fits_as_usual(step) for _, step in steps) and _can_share(final)):
-            groups[index] = [Candidate(index, params)]
-            continue
-        stops = {name: getattr(final, name) for name in STOP_PARAMETERS}
-        free = {prefix + name for name in stops}
-        path = frozenset((k, _identity(v)) for k, v in params.items() if k not in free)
-        blind = all(kind in _BLIND_TO_THE_END for kind in _callback_classes(final))
-        key = path, None if blind else final.max_iter
-        groups.setdefault(key, []).append(Candidate(index, params, stops))
+        key: Hashable = index
+        if all(_fits_as_usual(step) for _, step in steps) and _can_share(final):
+            free = {prefix + name for name in STOP_PARAMETERS}
+            path = frozenset((k, _identity(v)) for k, v in params.items() if k not in free)
+            blind = all(kind in _BLIND_TO_THE_END for kind in _callback_classes(final))
+            key = path, None if blind else final.max_iter
+        groups.setdefault(key, []).append(index)
     return list(groups.values())
 
 
@@ -87,7 +67,8 @@ def _can_share(final: Any) -> bool:
     if not isinstance(final, BaseEarlyStopping):
         return False
     try:
-        check_parameters(final.get_params(deep=False), declared_parameters(type(final)))
+        check_parameters(final)
+        read_stop_settings(final)
     except (TypeError, ValueError):
         return False  # its own fit reports the error
     return not final.refit and not any(map(_depends_on_fit_bounds, _callback_classes(final)))

@@ -5,17 +5,15 @@ from itertools import product
 from typing import Any, Self
 
 import numpy as np
-from joblib import effective_n_jobs
 from sklearn.base import clone, is_classifier
-from sklearn.callback import with_callbacks
 from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
 
-from . import generators, stock
+from .._estimators.sklearn_callbacks import Task, only_shows_progress
+from . import private_api
 from .fold import Fold, Outcome, Problem
-from .grouping import Candidate, configured, group, one_by_one, only_shows_progress
-from .progress import Task
+from .grouping import configured, group
 from .shared_run import SharedRun
 
 
@@ -49,7 +47,6 @@ class EarlyStoppingSearchCV(GridSearchCV):
     array([2., 4., 8.])
     """
 
-    @with_callbacks
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Score every candidate on every split, and refit the best.
 
@@ -64,9 +61,9 @@ class EarlyStoppingSearchCV(GridSearchCV):
         -------
         self
         """
-        scorer = stock.read_settings(self)
+        scorer = private_api.read_settings(self)
         X, y = indexable(X, y)
-        split_params, fit_params, score_params = stock.route(self, X, params)
+        split_params, fit_params, score_params = private_api.route(self, X, params)
         settings = scorer, score_params, self.error_score, self.return_train_score
         problem = Problem(clone(self.estimator), X, y, fit_params, *settings)
         grid, splits = list(ParameterGrid(self.param_grid)), self._split(X, y, split_params)
@@ -77,15 +74,15 @@ class EarlyStoppingSearchCV(GridSearchCV):
             )
         self.n_splits_ = len(splits)
 
-        root = Task.root(self)
-        with root.running(X, y, params):
+        parts = [*self.get_params().values(), *(v for each in grid for v in each.values())]
+        with Task.root(self, parts) as root, root.running(X, y, params):
             outcomes = self._evaluate(problem, grid, splits, root)
             records = [_record(outcome) for row in outcomes for outcome in row]
-            results = stock.tabulate(self, grid, records) | _stop_columns(outcomes)
+            results = private_api.tabulate(self, grid, records) | _stop_columns(outcomes)
             self._choose(results, records[0]["test_scores"])
             if self.refit:
                 self._refit(problem, root.subtask("refit-with-best-params"))
-            self.scorer_ = stock.named_scorers(scorer) or scorer
+            self.scorer_ = private_api.named_scorers(scorer) or scorer
             self.cv_results_ = results
         return self
 
@@ -97,25 +94,13 @@ class EarlyStoppingSearchCV(GridSearchCV):
         self, problem: Problem, grid: list[dict[str, Any]], splits: list[Any], root: Task
     ) -> list[list[Outcome]]:
         """Return the outcomes by candidate and split."""
-        groups = group(problem.estimator, grid) if only_shows_progress(self) else one_by_one(grid)
-        at_start = generators.state()
-        outcomes, scorer_drew = self._run(problem, groups, splits, root)
-        if scorer_drew and effective_n_jobs(self.n_jobs) == 1:
-            # Such scores depend on the order of the fits, which only a serial search fixes.
-            generators.restore(at_start)
-            outcomes, _ = self._run(problem, one_by_one(grid), splits, Task())
-        return [[by_index[index] for by_index in outcomes] for index in range(len(grid))]
-
-    def _run(
-        self, problem: Problem, groups: list[list[Candidate]], splits: list[Any], root: Task
-    ) -> tuple[list[dict[int, Outcome]], bool]:
-        """Return each split's outcomes, and whether a shared run's scorer drew random numbers."""
+        groups = [[index] for index in range(len(grid))]
+        if only_shows_progress(self):  # other callbacks expect one fit for each candidate
+            groups = group(problem.estimator, grid)
         runs = list(product(groups, range(len(splits))))
         if self.verbose:
-            print(
-                f"Fitting {len(splits)} folds for each of {sum(map(len, groups))} candidates, "
-                f"in {len(runs)} runs"
-            )
+            size = f"{len(splits)} folds for each of {len(grid)} candidates"
+            print(f"Fitting {size}, in {len(runs)} runs")
         searching = root.subtask("search", max_subtasks=len(runs), sequential_subtasks=False)
         # All made beforehand: the tree must not grow while a part of it is being pickled.
         tasks = [
@@ -124,21 +109,24 @@ class EarlyStoppingSearchCV(GridSearchCV):
         labels = [f"[CV {i + 1}/{len(splits)}]" * (self.verbose > 1) for i in range(len(splits))]
         with searching.running():
             done = Parallel(n_jobs=self.n_jobs, pre_dispatch=self.pre_dispatch)(
-                delayed(_evaluate_group)(problem, candidates, splits[i], task, labels[i])
-                for (candidates, i), task in zip(runs, tasks, strict=True)
+                delayed(_evaluate_group)(
+                    problem, {index: grid[index] for index in indices}, splits[i], task, labels[i]
+                )
+                for (indices, i), task in zip(runs, tasks, strict=True)
             )
-        by_split: list[dict[int, Outcome]] = [{} for _ in splits]
-        for (_, i), (outcomes, _) in zip(runs, done, strict=True):
-            by_split[i] |= outcomes
-        return by_split, any(drew for _, drew in done)
+        by_candidate: list[list[Outcome]] = [[] for _ in grid]
+        for outcomes in done:  # a group's runs are in the order of the splits
+            for index, outcome in outcomes.items():
+                by_candidate[index].append(outcome)
+        return by_candidate
 
     def _choose(self, results: dict[str, Any], first_scores: Any) -> None:
         self.multimetric_ = isinstance(first_scores, dict)
         if self.multimetric_:
-            stock.check_refit_names_a_metric(self, first_scores)
+            private_api.check_refit_names_a_metric(self, first_scores)
         if self.refit or not self.multimetric_:
             metric = self.refit if self.multimetric_ else "score"
-            self.best_index_ = stock.best_index(self, metric, results)
+            self.best_index_ = private_api.best_index(self, metric, results)
             self.best_params_ = results["params"][self.best_index_]
             if not callable(self.refit):
                 self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
@@ -153,23 +141,19 @@ class EarlyStoppingSearchCV(GridSearchCV):
 
 
 def _evaluate_group(
-    problem: Problem, candidates: list[Candidate], split: Any, task: Task, label: str
-) -> tuple[dict[int, Outcome], bool]:
+    problem: Problem, candidates: dict[int, dict[str, Any]], split: Any, task: Task, label: str
+) -> dict[int, Outcome]:
     """One job: a group of candidates on one split. With a `label`, print a line for each."""
-    estimator = configured(problem.estimator, candidates[0].params)
-    fold, scorer_drew = Fold(problem, estimator, split, task), False
-    if len(candidates) == 1:
-        outcomes = {candidates[0].index: fold.fit_and_score(estimator)}
-    else:
-        run = SharedRun(estimator, candidates, fold)
-        outcomes, scorer_drew = run.execute(), run.scorer_drew
-    for candidate in candidates:
-        if candidate.index not in outcomes:
-            alone = configured(problem.estimator, candidate.params)
-            outcomes[candidate.index] = fold.fit_and_score(alone)
+    estimator = configured(problem.estimator, next(iter(candidates.values())))
+    fold = Fold(problem, estimator, split, task)
+    outcomes = SharedRun(estimator, candidates, fold).execute() if len(candidates) > 1 else {}
+    for index, params in candidates.items():
+        if index not in outcomes:
+            alone = estimator if len(candidates) == 1 else configured(problem.estimator, params)
+            outcomes[index] = fold.fit_and_score(alone)
         if label:
-            print(label, _summary(candidate.params, outcomes[candidate.index]))
-    return outcomes, scorer_drew
+            print(label, _summary(params, outcomes[index]))
+    return outcomes
 
 
 def _summary(params: dict[str, Any], outcome: Outcome) -> str:

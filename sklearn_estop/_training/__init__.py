@@ -1,1 +1,1 @@
-"""Trains a torch module through a skorch net. Knows nothing of estimators or tables."""
+"""Trains a module: the loop, its state and its parts. Knows nothing of estimators or tables."""

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .task import Task
+from .._model.head import Head
 
 BINARY = (nn.BCEWithLogitsLoss, nn.BCELoss, nn.SoftMarginLoss)
 DISTANCES = (nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss)
@@ -43,7 +43,7 @@ def setting(criterion: Any, name: str) -> Any:
 
 
 def link_for(criterion: Any, log_input: bool | None) -> Any:
-    """Return the `Task.link` of a regression criterion that takes logits or logarithms."""
+    """Return the `Head.link` of a regression criterion that takes logits or logarithms."""
     kind = kind_of(criterion)
     if issubclass(kind, nn.PoissonNLLLoss):
         return None if False in (log_input, setting(criterion, "log_input")) else "exp"
@@ -52,15 +52,15 @@ def link_for(criterion: Any, log_input: bool | None) -> Any:
     return "sigmoid" if issubclass(kind, nn.BCEWithLogitsLoss) else None
 
 
-def class_weights(criterion: Any, task: Task) -> Tensor | None:
-    if task.kind != "classes" or not issubclass(
+def class_weights(criterion: Any, head: Head) -> Tensor | None:
+    if head.kind != "classes" or not issubclass(
         kind_of(criterion), nn.CrossEntropyLoss | nn.NLLLoss
     ):
         return None
     weights = setting(criterion, "weight")
-    if weights is not None and len(weights) != task.width:
+    if weights is not None and len(weights) != head.width:
         raise ValueError(
-            f"The criterion has {len(weights)} class weights, but y has {task.width} classes. "
+            f"The criterion has {len(weights)} class weights, but y has {head.width} classes. "
             "Give one for each class, or use class_weight."
         )
     return weights

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from .layers import is_plain
-from .mlp import MLP
-from .probe import Profile
+from .._fast.plain import is_plain
+from .._mlp import MLP
+from .._model.inputs import InputSpec
 
 _GATE_SPEED = 15
 
@@ -58,17 +58,19 @@ def _step_size(module: nn.Module, n_rows: int | None) -> float:
     return 0.008 * by_rows * max(1.0, count_weights(module) / 20_000) ** -0.7
 
 
-def batch_size(n_rows: int, profile: Profile, optimizer: torch.optim.Optimizer) -> int:
+def batch_size(asked: int | str, n_rows: int, inputs: InputSpec, optimizer: Any) -> int:
+    if asked != "auto":
+        return n_rows if asked == -1 else int(asked)
     if isinstance(optimizer, torch.optim.LBFGS):
         return n_rows  # its curvature estimate needs the same function at every step
     by_rows = 8 * round(0.3 * math.sqrt(n_rows))
-    return min(max(16, by_rows), 1024, profile.chunk_rows)
+    return min(max(16, by_rows), 1024, inputs.chunk_rows)
 
 
-def wants_one_thread(module: nn.Module, profile: Profile, batch_rows: int) -> bool:
+def wants_one_thread(module: nn.Module, inputs: InputSpec, batch_rows: int) -> bool:
     """Whether a batch is so little work that more threads would gain little.
 
     Threads also change how sums are rounded, so one thread gives the same bits in any worker.
     """
-    work = batch_rows * max(count_weights(module), 64 * profile.row_floats)
+    work = batch_rows * max(count_weights(module), 64 * inputs.row_floats)
     return work <= (24e6 if is_plain(module) else 8e6)

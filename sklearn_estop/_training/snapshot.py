@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .internals import own_tensors
+from .._fast.private_api import own_tensors
 
 FORMAT_VERSION = 1
 _EXTRA = "_extra_state"  # the key that torch's own state_dict uses
@@ -31,9 +31,9 @@ class Snapshot:
         return self._state
 
     @torch.no_grad()
-    def restore(self) -> None:
-        """Write the state back in place, which keeps tied weights tied."""
-        state = self.state()
+    def restore(self, state: dict[str, Any] | None = None) -> None:
+        """Write the state, or another snapshot's, in place, which keeps tied weights tied."""
+        state = self.state() if state is None else state
         for prefix, layer in self._layers.items():
             for name, live in own_tensors(layer).items():
                 kept = state.get(prefix + name, live)

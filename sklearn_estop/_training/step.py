@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -9,15 +10,17 @@ from skorch.callbacks import Callback, GradientNormClipping
 from skorch.utils import TeeGenerator
 from torch import Tensor, nn
 
-from .averaging import Average
-from .callbacks import listens, may_change_the_net_between_batches, needs_batch_rows
-from .inputs import Inputs, call
-from .layers import fingerprint, is_plain
-from .net import Net
-from .objective import Objective
-from .optimizers import DirectAdam
-from .rows import Batch
-from .tape import Tape
+from .._fast import onednn
+from .._fast.adam import DirectAdam
+from .._fast.plain import fingerprint, is_plain
+from .._fast.private_api import intercepting
+from .._fast.tape import Tape
+from .._model.inputs import Inputs, call
+from .average import Average
+from .batches import Batch
+from .loss import Loss
+from .skorch.callbacks import listens, may_change_the_net_between_batches, needs_batch_rows
+from .skorch.net import Net
 
 _TAPE_AFTER_STEPS = 8  # recording costs about as much as 20 small steps
 _TAPE_FLOATS = 2**25  # a tape holds all of a step's activations
@@ -35,20 +38,19 @@ class Step:
     """
 
     def __init__(
-        self, net: Net, objective: Objective, average: Average | None, weighted: bool, compile: bool
+        self, net: Net, loss: Loss, average: Average | None, weighted: bool, compile: bool
     ) -> None:
-        self._net, self._objective, self._average = net, objective, average
+        self._net, self._loss, self._average = net, loss, average
         self._weighted = weighted
         self._compiled = torch.compile(_loss_and_output) if compile else None
-        self._on_cpu = net.profile_.types.device.type == "cpu"
+        self._on_cpu = net.inputs_.device.type == "cpu"
         self._callbacks = [callback for _, callback in net.callbacks_]
         self._grad_listeners = [c for c in self._callbacks if listens(c, "on_grad_computed", True)]
         self._shows_output = any(needs_batch_rows(c, True) for c in self._callbacks)
         self._tapes: dict[int, Tape] = {}
         self._taped_for: Hashable = None
         self._sizes_seen: Counter[int] = Counter()
-        self._planned = False
-        self.first_loss: float | None = None
+        self._planned = self._has_stepped = False
 
     def begin_epoch(self) -> None:
         """Choose the short cuts afresh if a callback may have changed anything."""
@@ -63,7 +65,7 @@ class Step:
         if not self._trained:
             raise ValueError(_NOTHING_TO_TRAIN)
         if self._average is not None:
-            self._average.follow(self._trained)
+            self._average.follow(self._trained, net.module_)
         parts = net.module_, net.criterion_
         tapeable = steady and self._on_cpu and not self._compiled and all(map(is_plain, parts))
         taped_for = fingerprint(*parts) if tapeable else None
@@ -83,7 +85,7 @@ class Step:
             if not reports:  # L-BFGS calls again at other weights
                 if self._shows_output and isinstance(output, Tensor):
                     output = output.detach().clone()  # a tape reuses it, and a callback may keep it
-                reports.append((report(self._objective, loss, output, batch), output))
+                reports.append((self._loss.reported(loss, output, batch.y, batch.weight), output))
             for callback in self._grad_listeners:
                 self._show_gradients(callback, batch)
             return loss
@@ -91,9 +93,7 @@ class Step:
         self._update(closure)
         if self._average is not None:
             self._average.update()
-        if self.first_loss is None:
-            per_row = len(batch.y) if self._objective.sums else 1
-            self.first_loss = float(reports[0][0]) * (self._objective.unit or 1.0) / per_row
+        self._has_stepped = True
         return reports[0]
 
     def _show_gradients(self, callback: Callback, batch: Batch) -> None:
@@ -103,7 +103,7 @@ class Step:
             callback,
             "on_grad_computed",
             named_parameters=TeeGenerator(iter(self._named_weights)),
-            batch=(batch.x, batch.y if clips else self._objective.original_target(batch.y)),
+            batch=(batch.x, batch.y if clips else self._loss.original_target(batch.y)),
             training=True,
         )
 
@@ -115,13 +115,18 @@ class Step:
                 weight.grad = grad
             return loss, output
         self._clear_grads()
-        # The objective reads the module's ending off the first graph, which compiling hides.
-        forward = self._compiled if self._compiled and self.first_loss is not None else None
-        loss, output = (forward or _loss_and_output)(self._net.module_, self._objective, *batch)
-        if not loss.requires_grad:
-            raise ValueError(_NOTHING_TO_TRAIN)
-        loss.backward()
+        # The loss reads the module's activation off the first graph, which compiling hides.
+        forward = self._compiled if self._compiled and self._has_stepped else _loss_and_output
+        with intercepting(onednn.run) if self._uses_onednn(batch) else nullcontext():
+            loss, output = forward(self._net.module_, self._loss, *batch)
+            if not loss.requires_grad:
+                raise ValueError(_NOTHING_TO_TRAIN)
+            loss.backward()
         return loss.detach(), output
+
+    def _uses_onednn(self, batch: Batch) -> bool:
+        """The same before a tape is made as after, so the bits do not depend on when that is."""
+        return self._taped_for is not None and onednn.suits(self._net.module_, batch.x)
 
     def _tape_after(self, batch: Batch) -> Tape | None:
         """Run the batch through its size's tape, if it has or has now earned one."""
@@ -133,17 +138,17 @@ class Step:
             tape.play(inputs)
             return tape
         self._sizes_seen[size] += 1
-        small = size * self._net.profile_.row_floats <= _TAPE_FLOATS
+        small = size * self._net.inputs_.row_floats <= _TAPE_FLOATS
         dense = isinstance(batch.x, Tensor) and not batch.x.is_sparse
         if self._sizes_seen[size] != _TAPE_AFTER_STEPS or not (small and dense):
             return None
-        tape = Tape(self._differentiate, inputs)
+        tape = Tape(self._differentiate, inputs, self._uses_onednn(batch))
         if tape.playable:
             self._tapes[size] = tape
         return tape
 
     def _differentiate(self, x: Tensor, y: Tensor, weight: Tensor | None = None) -> tuple[Any, ...]:
-        loss, output = _loss_and_output(self._net.module_, self._objective, x, y, weight)
+        loss, output = _loss_and_output(self._net.module_, self._loss, x, y, weight)
         grads = torch.autograd.grad(loss, self._trained, allow_unused=True)
         # Fused kernels pair a weight's memory with its gradient's, whatever the strides.
         laid_out = [
@@ -160,14 +165,7 @@ class Step:
 
 
 def _loss_and_output(
-    module: nn.Module, objective: Objective, x: Inputs, y: Tensor, weight: Tensor | None
+    module: nn.Module, loss: Loss, x: Inputs, y: Tensor, weight: Tensor | None
 ) -> tuple[Tensor, Any]:
     output = call(module, x)
-    return objective.loss(output, y, weight, training=True), output
-
-
-def report(objective: Objective, loss: Tensor, output: Any, batch: Batch) -> Any:
-    """Return the loss to record: a float, or off the CPU a tensor, to avoid waiting for it."""
-    if objective.unit is None:
-        loss = objective.loss_in_own_units(output, batch.y, batch.weight)
-    return loss.item() if loss.is_cpu else loss
+    return loss(output, y, weight, training=True), output

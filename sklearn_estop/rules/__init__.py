@@ -30,3 +30,6 @@ __all__ = [
     "Tol",
     "replay",
 ]
+
+for _name in __all__:  # the path that pickles name
+    globals()[_name].__module__ = __name__

@@ -48,7 +48,7 @@ class Divergence(Rule):
 
 
 @dataclass
-class _Tolerance(Rule):
+class Tolerance(Rule):
     """Fires when a measure stays below `tol` for `patience` epochs in a row."""
 
     tol: float
@@ -65,6 +65,11 @@ class _Tolerance(Rule):
     def measure(self, epoch: Epoch) -> float | None:
         """Read the next epoch, and return the figure that is compared with `tol`."""
 
+    @property
+    def value(self) -> float:
+        """The figure of the last epoch read, or NaN if there was none."""
+        return math.nan if self._value is None else self._value
+
     def fires(self, epoch: Epoch) -> bool:
         self._value = self.measure(epoch)
         # A model that is stuck far above where it began has not converged.
@@ -80,7 +85,7 @@ class _Tolerance(Rule):
 
 
 @dataclass
-class GradTol(_Tolerance):
+class GradTol(Tolerance):
     """The full-data gradient norm over its initial value is below `tol` for `patience` epochs."""
 
     name = StopReason.GRAD_TOL
@@ -92,7 +97,7 @@ class GradTol(_Tolerance):
 
 
 @dataclass
-class Tol(_Tolerance):
+class Tol(Tolerance):
     """``|L_prev - L| / max(|L_prev|, min(1, |L_first|)) < tol`` for `patience` epochs.
 
     L is the training loss. The absolute value keeps a rising loss from passing as converged,
@@ -117,7 +122,7 @@ class Tol(_Tolerance):
 
 
 @dataclass
-class ParamTol(_Tolerance):
+class ParamTol(Tolerance):
     """``‖w - w_prev‖ / ‖w‖`` over an epoch is below `tol` for `patience` epochs."""
 
     name = StopReason.PARAM_TOL

@@ -57,12 +57,16 @@ class Patience(Rule):
     def left(self, epoch: Epoch) -> int:
         """Return how many more epochs may pass without a gain."""
         allowed = 20 + self._gained_at // 2 if self.patience == "auto" else self.patience
-        return max(0, self._gained_at + allowed - epoch.number)
+        return max(0, allowed - self.waited(epoch))
+
+    def waited(self, epoch: Epoch) -> int:
+        """Return how many epochs have passed since the last gain."""
+        return epoch.number - self._gained_at
 
     def explain(self, epoch: Epoch) -> str:
         what = ("smoothed " if self.smoothing else "") + epoch.monitored[0]
         margin = f" by more than {self.min_delta:g}" if self.min_delta else ""
-        waited = epoch.number - self._gained_at
+        waited = self.waited(epoch)
         return f"the {what} had not improved{margin} for {waited} epoch{'s' * (waited != 1)}"
 
 

@@ -1,44 +1,58 @@
 """Decides when a run stops, and why."""
 
 import copy
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ._convergence import Divergence
-from ._record import Epoch, Stop, StopReason
+from ._convergence import Divergence, Tolerance
+from ._generalisation import Patience
+from ._record import Epoch, Stop, StopReason, strongest
 from ._rule import Rule, is_count, require
 
-_BUDGETS = (StopReason.MAX_TIME, StopReason.MAX_ITER)
-_RANKS = {str(reason): rank for rank, reason in enumerate(StopReason)}
+BUDGETS = (StopReason.MAX_TIME, StopReason.MAX_ITER)
 
 
 class Monitor:
     """Shows each epoch of one run to its own copies of the rules."""
 
     def __init__(self, rules: Iterable[Rule], min_iter: int = 0) -> None:
-        self.rules = sorted(map(copy.deepcopy, rules), key=_rank)
-        self.needs = {field for rule in self.rules for field in rule.needs}
+        self._rules = [copy.deepcopy(rule) for rule in rules]
         self._min_iter = min_iter
         self._divergence = Divergence()
-
-    @property
-    def has_only_budgets(self) -> bool:
-        return all(rule.name in _BUDGETS for rule in self.rules)
+        self._patiences = [rule for rule in self._rules if isinstance(rule, Patience)]
+        self._measured = [(r, list[float]()) for r in self._rules if isinstance(r, Tolerance)]
+        self.needs = {field for rule in self._rules for field in rule.needs}
+        self.has_only_budgets = all(rule.name in BUDGETS for rule in self._rules)
 
     def update(self, epoch: Epoch) -> Stop | None:
         if self._divergence.fires(epoch):
             return Stop(StopReason.DIVERGED, self._divergence.explain(epoch))
         # Every rule reads every epoch, during the warm-up too, to keep its count.
-        for rule in [rule for rule in self.rules if rule.fires(epoch)]:
-            if epoch.number >= self._min_iter or rule.name in _BUDGETS:
-                return Stop(StopReason.named(rule.name or type(rule).__name__), rule.explain(epoch))
-        return None
+        fired = [rule for rule in self._rules if rule.fires(epoch)]
+        for tolerance, values in self._measured:
+            values.append(tolerance.value)
+        return strongest(
+            Stop(StopReason.named(rule.name or type(rule).__name__), rule.explain(epoch))
+            for rule in fired
+            if epoch.number >= self._min_iter or rule.name in BUDGETS
+        )
 
+    def patience_left(self, epoch: Epoch) -> int | None:
+        left = [rule.left(epoch) for rule in self._patiences]
+        return max(min(left), self._min_iter - epoch.number) if left else None
 
-def _rank(rule: Rule) -> int:
-    own = _RANKS[StopReason.TARGET]
-    rank = _RANKS.get(rule.name, own)
-    return own if own <= rank < _RANKS[StopReason.GRAD_TOL] else rank
+    def waited(self, epoch: Epoch) -> int:
+        """Return the epochs since the last gain, for the patience that is nearest its end."""
+        nearest = min(self._patiences, key=lambda rule: rule.left(epoch), default=None)
+        return 0 if nearest is None else nearest.waited(epoch)
+
+    def measures(self, n_epochs: int) -> dict[str, tuple[list[float], float]]:
+        """Return each tolerance's figures and its value, by name. Unread epochs are NaN."""
+        return {
+            str(rule.name): (values + [math.nan] * (n_epochs - len(values)), rule.tol)
+            for rule, values in self._measured
+        }
 
 
 def as_rules(rules: Rule | Iterable[Rule] | None) -> list[Rule]:

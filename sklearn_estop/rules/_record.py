@@ -1,6 +1,7 @@
 """What is known about an epoch, and the names of the ways a fit ends."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -47,6 +48,18 @@ class Stop:
 
     reason: StopReason
     detail: str
+
+
+def strongest(stops: Iterable[Stop | None]) -> Stop | None:
+    """Return the stop that `StopReason` ranks highest, and of equals the first."""
+    return min(filter(None, stops), key=_rank, default=None)
+
+
+def _rank(stop: Stop) -> int:
+    reasons = list(StopReason)
+    shared = reasons[reasons.index(StopReason.TARGET) : reasons.index(StopReason.GRAD_TOL)]
+    has_own_rank = stop.reason in reasons and stop.reason not in shared
+    return reasons.index(stop.reason if has_own_rank else StopReason.TARGET)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,158 @@
+"""Takes split data to a `Fit`: prepares it, builds or continues the net, and trains."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+from sklearn.exceptions import ConvergenceWarning
+
+from .._data import targets
+from .._model.head import Head
+from .._model.inputs import InputSpec
+from .._model.model import Model
+from .._model.predictor import Predictor
+from .._preparation import apply
+from .._training.batches import ArrayBatches
+from .._training.criteria import link_for
+from .._training.hooks import Hook
+from .._training.loop import Trainer
+from .._training.report import NoUsableEpoch, Report
+from .._training.seeding import Purpose, Seeds
+from .._training.settings import Settings
+from .._training.skorch.hook import SkorchCallbacks
+from .._training.skorch.net import Net
+from .._training.state import TrainState
+from .._warnings import warn
+from ..rules._monitor import Monitor
+from ..rules._record import Stop, StopReason
+from ..rules._settings import StopSettings
+from .fit import Fit, LazyNet
+from .reading import Data
+from .scoring import ValidationScorer
+
+
+class Run:
+    """One call's data and state. `earlier` is the fit that it continues, which stays as it is."""
+
+    def __init__(self, settings: Settings, earlier: Fit | None, data: Data) -> None:
+        self.settings, self.data = settings, data
+        self._refitted = earlier is not None and earlier.refitted
+        monitor = settings.stop.monitor(validated=data.valid is not None)
+        seeds, train, valid = Seeds(settings.seed, settings.device), data.train, data.valid
+        preprocessor = data.preprocessor
+        with torch.inference_mode(False):
+            with nullcontext() if preprocessor is None else seeds.globally(Purpose.PREPARE):
+                if earlier is None:
+                    generator = seeds.generator(Purpose.PREPARE)
+                    X = apply.fit_transform(preprocessor, train, data.schema.target, generator)
+                else:
+                    X = apply.transform(preprocessor, train.features, train.rows)
+            self._train, self._valid = ArrayBatches(X, train.y, train.weight), None
+            if valid is not None:
+                X_val = apply.transform(preprocessor, valid.features, valid.rows)
+                self._valid = ArrayBatches(X_val, valid.y, valid.weight)
+            with seeds.globally(Purpose.BUILD):
+                net = _new_net(settings, data, X) if earlier is None else _go_on(settings, earlier)
+        report = None if earlier is None else earlier.report
+        self.state = TrainState(net, monitor, valid is not None, report, settings.snapshot_dir)
+
+    def train(
+        self,
+        publish: Callable[[Fit], None],
+        hooks: Sequence[Hook] = (),
+        holding: Callable[[Fit], Any] | None = None,
+        lent_history: Sequence[dict] = (),
+    ) -> None:
+        """Call `publish` if an epoch is of use, also on the way out of an exception.
+
+        `holding` returns an estimator that holds a fit, for the scorer.
+        """
+        state, score = self.state, None if holding is None else self._scorer(holding)
+        callbacks = SkorchCallbacks(self._train, self._valid, lent_history)
+
+        def publish_result() -> None:
+            assert state.stop is not None
+            report = state.report(state.stop, state.monitor)
+            publish(self._fit(state.net.predictor, LazyNet(state.net), report))
+
+        trainer = Trainer(self.settings, state, self._train, self._valid, score, callbacks, hooks)
+        trainer.run(publish_result)
+
+    def result_so_far(self, stop: Stop, monitor: Monitor) -> Fit:
+        """Copy the fit that would be published if `stop` ended the run now."""
+        report, kept = self.state.report(stop, monitor), self.state.returned(stop)
+        assert kept is not None
+        with self.state.showing(kept.snapshot):
+            saved = self.state.net.save().copy()
+        return self._fit(saved.predictor, LazyNet(saved), report)
+
+    def _fit(
+        self, predictor: Predictor, net: LazyNet, report: Report | None, prepared: Any = None
+    ) -> Fit:
+        data, seed = self.data, self.settings.seed
+        model = Model(data.schema, data.preprocessor, predictor, prepared)
+        return Fit(model, net, seed, data.split, data.validation_indices, report, self._refitted)
+
+    def _scorer(self, holding: Callable[[Fit], Any]) -> Callable[[], float] | None:
+        valid, batches, state = self.data.valid, self._valid, self.state
+        if valid is None or batches is None or self.settings.scoring == "loss":
+            return None
+        prepared = valid.own_X, batches.source
+
+        def estimator() -> Any:
+            return holding(self._fit(state.net.predictor, LazyNet(state.net), None, prepared))
+
+        return ValidationScorer(estimator, self.settings.scoring, valid, self.data.schema.target)
+
+
+def _new_net(settings: Settings, data: Data, X: Any) -> Net:
+    shape: Any = getattr(X, "shape", ())
+    n_features = shape[1] if len(shape) > 1 else None
+    if n_features and settings.net.module is None:
+        n_features = math.prod(shape[1:])
+    n_rows = None if settings.is_chunk else len(data.train.y)
+    unprobed = InputSpec(torch.float32, torch.float32, settings.device)
+    return Net.build(settings.net, unprobed, _head(settings, data), n_features, n_rows, {})
+
+
+def _head(settings: Settings, data: Data) -> Head:
+    y, classes, net = data.train.y, data.schema.target.classes, settings.net
+    if classes is not None:
+        return Head("classes" if y.ndim == 1 else "labels", len(classes))
+    scaled = settings.scales_target
+    center, scale = targets.standardisation(y, data.train.weight) if scaled else (None, None)
+    link = link_for(net.criterion, net.routed.get("criterion__log_input"))
+    return Head("values", y[0].size, center, scale, settings.scale_target == "auto", link)
+
+
+def _go_on(settings: Settings, earlier: Fit) -> Net:
+    # A run that broke down may have left NaN in the optimizer.
+    failed = earlier.report and earlier.report.reason in (StopReason.DIVERGED, StopReason.ERROR)
+    return Net.restore(earlier.net.saved().copy(), settings.net, settings.device, not failed)
+
+
+def refit(chosen: Run, fit: Fit, data: Data) -> Fit:
+    """Train afresh on `data` for the length that validation chose, and keep that run's report."""
+    assert fit.report is not None
+    net, length, results = chosen.state.net, fit.report.best_iter, list[Fit]()
+    settings = replace(
+        chosen.settings,
+        stop=StopSettings(max_iter=length),
+        batch_size=-1 if net.batch_size >= len(chosen.data.train.y) else net.batch_size,
+        weight_averaging=chosen.settings.averages(validated=True),
+    )
+    run = Run(settings, None, data)
+    with suppress(NoUsableEpoch):  # told below
+        run.train(results.append, lent_history=net.history)
+    stop = run.state.stop
+    assert stop is not None
+    if stop.reason is StopReason.DIVERGED or len(run.state.epochs) < length:
+        message = f"The refit stopped because {stop.detail}, so the model from before it is kept."
+        warn(message, ConvergenceWarning)
+        return fit
+    (new,) = results
+    report = replace(fit.report, snapshot_path=new.report.snapshot_path if new.report else None)
+    return replace(fit, model=new.model, net=new.net, report=report, refitted=True)

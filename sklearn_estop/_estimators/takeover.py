@@ -1,0 +1,35 @@
+"""Lets a search decide when a fit ends, though it calls that `fit` through a Pipeline."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from .._training.hooks import Hook
+from ..rules._settings import StopSettings
+from .run import Run
+
+
+@dataclass(frozen=True)
+class Takeover:
+    """`stop` stands in for the estimator's stop parameters, and `watch` makes its hook."""
+
+    estimator: object
+    stop: StopSettings
+    watch: Callable[[Run], Hook]
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+
+    @staticmethod
+    def of(estimator: object) -> "Takeover | None":
+        current = _CURRENT.get()
+        return current if current is not None and current.estimator is estimator else None
+
+
+_CURRENT: ContextVar[Takeover | None] = ContextVar("takeover", default=None)

@@ -1,0 +1,77 @@
+"""Sends the large float32 matrix products of plain modules to oneDNN, which comes with torch.
+
+It rounds differently from torch's default library. So the choice follows the processor and the
+shapes, never a timing or the number of a step, and a fit stays reproducible.
+"""
+
+import re
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from . import private_api
+from .plain import is_plain
+
+_MULTIPLICATIONS = 2**21  # below this, oneDNN's set-up outweighs the gain
+_PRODUCTS = torch.ops.aten.mm.default, torch.ops.aten.addmm.default
+_ZEN_5_EPYC = re.compile(r"cpu family\s*: 26\n.*\nmodel name\s*: AMD EPYC")
+
+
+@cache
+def gains_here() -> bool:
+    """Whether this is the one processor on which it was measured to be faster."""
+    try:
+        with Path("/proc/cpuinfo").open() as info:
+            return bool(_ZEN_5_EPYC.search(info.read(200))) and private_api.has_onednn_linear()
+    except OSError:
+        return False
+
+
+def suits(module: nn.Module, x: Any) -> bool:
+    """Whether the module has products large enough on this batch."""
+    return (
+        isinstance(x, Tensor)
+        and x.is_cpu
+        and gains_here()
+        and bool(torch.backends.mkldnn.enabled)
+        and any(len(x) * weight.numel() >= _MULTIPLICATIONS for weight in module.parameters())
+        and is_plain(module)
+    )
+
+
+def _is_large(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
+    """Whether oneDNN can compute ``x @ weight.T + bias``, and is the faster way to."""
+    return (
+        len(x) * weight.numel() >= _MULTIPLICATIONS
+        and all(m.ndim == 2 and m.dtype == torch.float32 and not m.is_sparse for m in (x, weight))
+        and (bias is None or bias.ndim == 1)
+    )
+
+
+class LargeLayers(TorchFunctionMode):
+    """Reroutes linear layers outside autograd, for less than it costs to intercept each kernel."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is nn.functional.linear and _is_large(*args):
+            return private_api.onednn_linear(*args)
+        return func(*args, **(kwargs or {}))
+
+
+def product(operator: Any, args: Any, kwargs: dict) -> Callable[[], Tensor] | None:
+    """Return oneDNN's form of a kernel, if that is a large product."""
+    if operator not in _PRODUCTS or kwargs:
+        return None
+    *bias, x, right = args
+    linear = x, right.t(), *bias
+    return partial(private_api.onednn_linear, *linear) if _is_large(*linear) else None
+
+
+def run(operator: Any, args: Any, kwargs: dict) -> Any:
+    """Run a kernel, through oneDNN if it is a large product."""
+    large = product(operator, args, kwargs)
+    return large() if large else operator(*args, **kwargs)

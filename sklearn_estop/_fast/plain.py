@@ -1,0 +1,49 @@
+"""Which modules are known to do nothing in Python but call kernels."""
+
+from collections.abc import Hashable
+from numbers import Number
+
+from torch import Tensor, nn
+
+from .._mlp import MLP
+from .private_api import available, has_hooks, own_tensors
+
+# Exact types: a subclass may have a forward of its own.
+_PLAIN = {
+    *(MLP, MLP.GatedLinear, nn.Sequential, nn.Linear, nn.Identity, nn.Flatten, nn.Dropout),
+    *(nn.BatchNorm1d, nn.LayerNorm),
+    *(nn.ReLU, nn.LeakyReLU, nn.ELU, nn.SELU, nn.GELU, nn.SiLU, nn.Mish, nn.Softplus),
+    *(nn.Tanh, nn.Sigmoid, nn.Softmax, nn.LogSoftmax),
+    *(nn.CrossEntropyLoss, nn.NLLLoss, nn.BCEWithLogitsLoss, nn.BCELoss),
+    *(nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss),
+}
+
+
+def is_plain(module: object) -> bool:
+    if not (isinstance(module, nn.Module) and available()):
+        return False
+    return all(
+        type(layer) in _PLAIN
+        # A replaced or compiled forward, or a setting that can change in place.
+        and not any(callable(value) or isinstance(value, Tensor) for value in vars(layer).values())
+        and getattr(layer, "momentum", 0) is not None  # or BatchNorm counts batches in Python
+        and not has_hooks(layer)
+        for layer in module.modules()
+    )
+
+
+def fingerprint(*modules: nn.Module) -> Hashable:
+    """All that decides which kernels plain modules run, and on which memory."""
+    return tuple(
+        (
+            layer,
+            *(value for value in vars(layer).values() if isinstance(value, Number | str | tuple)),
+            *(layer if isinstance(layer, nn.Sequential) else ()),
+            *(
+                tensor is None or (tensor.data_ptr(), tensor.shape, tensor.requires_grad)
+                for tensor in own_tensors(layer).values()
+            ),
+        )
+        for module in modules
+        for layer in module.modules()
+    )

@@ -1,0 +1,141 @@
+"""Every use of torch's private names. None is looked up on import.
+
+The short cuts ask `available` first, and leave the work to the plain step if a name has gone.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import AdamW, Optimizer
+
+BatchNorm: Any = nn.BatchNorm1d.__base__  # of every kind
+
+_LAYER_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
+_LIST_KERNELS = ("_foreach_copy_", "_foreach_lerp_", "_foreach_norm")
+
+
+@cache
+def available() -> bool:
+    """Whether this torch has all that the functions below rely on."""
+    layer, add = nn.Module(), torch.ops.aten.add.Tensor
+    layer.weight = nn.Parameter(torch.ones(1))
+    optimizer = AdamW.__new__(AdamW)
+    optimizer.__setstate__({"defaults": {}, "param_groups": []})  # as unpickled: without dynamo
+    try:
+        has_hooks(layer), has_step_hooks(optimizer), _interceptor()
+        changes_its_arguments(add), out_variant(add)
+    except (AttributeError, ImportError):
+        return False
+    return has_fused_kernels() and all(hasattr(torch, name) for name in _LIST_KERNELS)
+
+
+def has_fused_kernels() -> bool:
+    return hasattr(torch, "_fused_adam_") and hasattr(torch, "_fused_adamw_")
+
+
+def fused_adam(decoupled: bool) -> Callable[..., None]:
+    return torch._fused_adamw_ if decoupled else torch._fused_adam_
+
+
+def copy_each(targets: list[Tensor], sources: list[Tensor]) -> None:
+    if available():
+        return torch._foreach_copy_(targets, sources)
+    for target, source in zip(targets, sources, strict=True):
+        target.copy_(source)
+
+
+def lerp_each(targets: list[Tensor], ends: list[Tensor], share: float) -> None:
+    if available():
+        return torch._foreach_lerp_(targets, ends, share)
+    for target, end in zip(targets, ends, strict=True):
+        target.lerp_(end, share)
+
+
+def norm_each(tensors: list[Tensor]) -> list[Tensor]:
+    return list(torch._foreach_norm(tensors) if available() else map(Tensor.norm, tensors))
+
+
+def intercepting(run: Callable[[Any, tuple, dict], Any]) -> AbstractContextManager:
+    """Leave each kernel of this thread, the backward pass's too, to `run(operator, args, kw)`."""
+    return _interceptor()(run)
+
+
+@cache
+def _interceptor() -> Any:
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Interceptor(TorchDispatchMode):
+        def __init__(self, run: Callable[[Any, tuple, dict], Any]) -> None:
+            super().__init__()
+            self._run = run
+
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            return False  # or the first kernel imports dynamo, which takes over a second
+
+        def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            return self._run(func, args, kwargs or {})
+
+    return Interceptor
+
+
+def has_onednn_linear() -> bool:
+    return hasattr(torch.ops.mkldnn, "_linear_pointwise")  # not in every build
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+
+
+def changes_its_arguments(operator: Any) -> bool:
+    return bool(operator._schema.is_mutable)
+
+
+@cache
+def out_variant(operator: Any) -> tuple[Any, list[str]] | None:
+    """Find the overload that writes into given tensors, and the names of those arguments."""
+
+    def inputs(overload: Any) -> list[tuple[str, str]]:
+        return [(a.name, str(a.type)) for a in overload._schema.arguments if not a.is_out]
+
+    for name in operator.overloadpacket.overloads():
+        overload = getattr(operator.overloadpacket, name)
+        outputs = [argument.name for argument in overload._schema.arguments if argument.is_out]
+        generated = torch.Tag.generated in overload.tags  # only a call and a copy
+        if outputs and not generated and inputs(overload) == inputs(operator):
+            return overload._op, outputs
+    return None
+
+
+def has_hooks(layer: nn.Module) -> bool:
+    return any(
+        getattr(layer, f"_{name}") or getattr(nn.modules.module, f"_global_{name}")
+        for name in _LAYER_HOOKS
+    ) or any(
+        weight is not None and (weight._backward_hooks or weight._post_accumulate_grad_hooks)
+        for weight in layer._parameters.values()
+    )
+
+
+def has_step_hooks(optimizer: Optimizer) -> bool:
+    from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+
+    own = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
+    return bool(own or _global_optimizer_pre_hooks or _global_optimizer_post_hooks)
+
+
+def mark_as_stepped(optimizer: Any) -> None:
+    """Tell schedulers what a call of `optimizer.step` would have."""
+    optimizer._opt_called = True
+
+
+def own_tensors(layer: nn.Module) -> dict[str, Tensor | None]:
+    """The layer's parameters and buffers, with the unset ones, which no public method lists.
+
+    It needs no gate: every pickle of a torch module holds these two names.
+    """
+    return {**layer._parameters, **layer._buffers}

@@ -1,0 +1,100 @@
+"""Records the kernels of one call and runs them again, in the same memory.
+
+For small layers most of a step goes on Python, autograd's bookkeeping and allocation. A tape has
+none of those, and no views either: a view of memory that never moves is taken only once. Torch
+derives the gradients while the tape listens.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import onednn, private_api
+
+# The functions of these names in `torch` take an operator's arguments, and parse them faster.
+_BOUND_IN_TORCH = {
+    *("add", "addcmul", "addmm", "baddbmm", "bmm", "cat", "clamp", "cos", "div", "mean", "mm"),
+    *("mul", "neg", "sigmoid", "sin", "sub", "sum", "tanh"),
+    *("_log_softmax", "_log_softmax_backward_data"),
+}
+_ONLY_MEMORY = {"empty", "empty_like", "_unsafe_view"}
+
+
+class Tape:
+    """Calls `function` once; afterwards `play` refills `results` from other inputs.
+
+    `playable` is false if a tensor's value reached Python, where it may have steered a branch.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], inputs: Sequence[Tensor], use_onednn: bool = False
+    ) -> None:
+        self.playable, self._use_onednn = True, use_onednn
+        self._inputs = [tensor.clone() for tensor in inputs]
+        self._kernels: list[Callable[[], Any]] = []
+        heard: list[tuple[Any, ...]] = []
+
+        def listen(operator: Any, args: tuple, kwargs: dict) -> Any:
+            result = onednn.run(operator, args, kwargs) if use_onednn else operator(*args, **kwargs)
+            heard.append((operator, args, kwargs, result))
+            return result
+
+        with private_api.intercepting(listen):
+            self.results = function(*self._inputs)
+        for call in heard:
+            self._add(*call)
+
+    def play(self, inputs: Sequence[Tensor]) -> None:
+        private_api.copy_each(self._inputs, list(inputs))
+        for kernel in self._kernels:
+            kernel()
+
+    def _add(self, operator: Any, args: tuple, kwargs: dict, result: Any) -> None:
+        name = operator.overloadpacket.__name__
+        if operator.is_view or name in _ONLY_MEMORY or torch.Tag.inplace_view in operator.tags:
+            self.playable &= torch.Tag.inplace_view not in operator.tags
+            return
+        args, kwargs = _detached(args), {key: _detached(value) for key, value in kwargs.items()}
+        outputs = _detached(result if isinstance(result, tuple | list) else [result])
+        complete = all(isinstance(output, Tensor) for output in outputs)
+        kernel: Callable[[], Any]
+        if private_api.changes_its_arguments(operator):
+            kernel = partial(operator, *args, **kwargs)
+        elif not any(isinstance(output, Tensor) for output in outputs):
+            self.playable = False
+            return
+        elif self._use_onednn and (product := onednn.product(operator, args, kwargs)):
+            kernel = partial(_run_and_copy, product, outputs)
+        elif name in _BOUND_IN_TORCH and operator is not torch.ops.aten.sum.default:  # no `out`
+            kernel = partial(getattr(torch, name), *args, **kwargs, out=outputs[0])
+        elif name == "relu":
+            kernel = partial(torch.clamp_min, args[0], 0, out=outputs[0])
+        elif complete and _keeps_shape(name) and (variant := private_api.out_variant(operator)):
+            targets = dict(zip(variant[1], outputs, strict=True))
+            kernel = partial(variant[0], *args, **kwargs, **targets)
+        else:
+            kernel = partial(_run_and_copy, partial(operator, *args, **kwargs), outputs)
+        self._kernels.append(kernel)
+
+
+def _keeps_shape(name: str) -> bool:
+    # Losses that reduce use their output as scratch space of another shape.
+    return not name.endswith(("_loss", "cross_entropy"))
+
+
+def _run_and_copy(kernel: Callable[[], Any], outputs: Sequence[Tensor | None]) -> None:
+    result = kernel()
+    for output, value in zip(
+        outputs, [result] if isinstance(result, Tensor) else result, strict=True
+    ):
+        if output is not None:
+            output.copy_(value)
+
+
+def _detached(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return [_detached(item) for item in value]
+    return value.detach() if isinstance(value, Tensor) else value

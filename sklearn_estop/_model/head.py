@@ -1,0 +1,107 @@
+"""What a module is asked to predict, and how to read its output."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .activation import Activation
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """`width` counts classes, labels or target columns. Values train as (y - center) / scale.
+
+    `may_drop_scale` says that the scaling was our choice, not the user's. `link` names the method
+    of a tensor that turns the module's output into values, where the criterion applies one.
+    `n_outputs` and `activation` describe the module, once it has been probed.
+    """
+
+    kind: Literal["classes", "labels", "values"]
+    width: int
+    center: np.ndarray | None = None
+    scale: np.ndarray | None = None
+    may_drop_scale: bool = False
+    link: Literal["exp", "sigmoid", "softmax"] | None = None
+    n_outputs: int = 0
+    activation: Activation = Activation.LOGITS
+
+    def suited_to(self, n_outputs: int, activation: Activation) -> "Head":
+        """Note what the module returns. If that is bounded, it cannot reach a standardised y."""
+        center, scale = self.center, self.scale
+        if self.may_drop_scale and center is not None and scale is not None:
+            if activation is Activation.POSITIVE:
+                center, scale = 0 * center, np.hypot(center, scale)
+            elif activation is Activation.BOUNDED:
+                center = scale = None
+        return replace(self, center=center, scale=scale, n_outputs=n_outputs, activation=activation)
+
+    def collect(self, function: Callable[[Tensor], np.ndarray], outputs: Iterable) -> np.ndarray:
+        """Apply one of the methods below to each output's logits or values, and join them."""
+        results = []
+        for output in outputs:
+            scores = main_output(output).detach().cpu().reshape(-1, self.n_outputs)
+            scores = self.activation.undo(scores)
+            results.append(function(scores.float() if scores.element_size() < 4 else scores))
+        return results[0] if len(results) == 1 else np.concatenate(results)
+
+    @property
+    def output_widths(self) -> tuple[int, ...]:
+        return (2, 1) if self.kind == "classes" and self.width == 2 else (self.width,)
+
+    def to_own_units(self, values: np.ndarray) -> np.ndarray:
+        values = values.astype(np.float64)
+        if self.scale is not None:
+            values = values * self.scale + self.center
+        return values[:, 0] if self.width == 1 else values
+
+    def probabilities(self, logits: Tensor, log: bool = False) -> np.ndarray:
+        if self.kind == "labels":
+            return (torch.nn.functional.logsigmoid if log else torch.sigmoid)(
+                logits.double()
+            ).numpy()
+        logits, softmax = one_logit_per_class(logits), torch.log_softmax if log else torch.softmax
+        if logits.shape[1] < 16 < logits.shape[0]:  # the kernel is slow along a short last axis
+            return np.ascontiguousarray(softmax(logits.T, 0, torch.float64).numpy().T)
+        return softmax(logits, 1, torch.float64).numpy()
+
+    def decisions(self, logits: Tensor) -> np.ndarray:
+        binary = self.kind == "classes" and self.width == 2
+        return (log_odds(logits.double())[:, 0] if binary else logits.double()).numpy()
+
+    def predictions(self, scores: Tensor) -> np.ndarray:
+        """Return values, class numbers or a 0/1 matrix of labels."""
+        if self.kind == "values":
+            if self.link is not None:
+                scores = (
+                    scores.softmax(1) if self.link == "softmax" else getattr(scores, self.link)()
+                )
+            return self.to_own_units(scores.numpy())
+        if self.kind == "labels":
+            return (scores > 0).long().numpy()
+        return one_logit_per_class(scores).numpy().argmax(1)
+
+
+def one_logit_per_class(logits: Tensor) -> Tensor:
+    return torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
+
+
+def log_odds(logits: Tensor) -> Tensor:
+    return logits if logits.shape[1] == 1 else logits[:, 1:] - logits[:, :1]
+
+
+def main_output(output: Any) -> Tensor:
+    """Pick the prediction out of a tuple (as skorch does) or a Hugging Face output."""
+    if isinstance(output, Tensor):
+        return output
+    if isinstance(output, Mapping) and "logits" in output:
+        return output["logits"]
+    if isinstance(output, tuple | list) and output and isinstance(output[0], Tensor):
+        return output[0]
+    raise TypeError(
+        f"The module returned {type(output).__name__}. Its forward must return a tensor, a tuple "
+        'that starts with one, or a mapping with the key "logits".'
+    )

@@ -1,0 +1,98 @@
+"""Fits a preprocessor on the training rows alone, and applies it without copying large data."""
+
+from typing import Any
+
+import numpy as np
+
+from .._data.features import count_rows, indexable, read_numbers, read_table, take, view
+from .._data.sample import Sample
+from .._data.schema import Schema, Target
+from .._data.table import Table
+from .._memory import require_room
+from .encoders import MOST_ONE_HOT_LEVELS, MOST_RAMPS, MOST_RAMPS_A_COLUMN
+from .transformer import TablePreparation
+
+_ROWS_TO_FIT_ON = 20_000
+
+
+def read_for(preprocessor: Any, X: Any, name: str = "X") -> Any:
+    """Check X, and return it in the form that the preprocessor, or else the module, takes."""
+    if preprocessor is None:
+        return read_numbers(X, name)
+    return read_table(X, name) if isinstance(preprocessor, TablePreparation) else X
+
+
+def read_like(schema: Schema, preprocessor: Any, X: Any, name: str = "X") -> Any:
+    """As `read_for`, and hold X to the layout of the first fit."""
+    if not is_users(preprocessor) and getattr(X, "ndim", 2) < 2:
+        read_for(preprocessor, X, name)  # explains a 1-D array best
+    schema.check(X, name)
+    return read_for(preprocessor, X, name)
+
+
+def is_users(preprocessor: Any) -> bool:
+    """Whether the preprocessor takes X and y as the user gave them."""
+    return not isinstance(preprocessor, TablePreparation | None)
+
+
+def fit_transform(
+    preprocessor: Any, train: Sample, target: Target, rng: np.random.Generator
+) -> Any:
+    """Fit the preprocessor, and return the module's inputs for the training rows."""
+    X, n_rows = train.features, len(train.y)
+    if preprocessor is None:
+        return view(X, train.rows)
+    if not isinstance(preprocessor, TablePreparation):
+        try:
+            return _checked(preprocessor.fit_transform(train.own_X, target.decode(train.y)), n_rows)
+        except MemoryError as error:
+            error.add_note(
+                "The preprocessor's output does not fit in memory. Is an ID column being one-hot "
+                "encoded? Drop it, or set sparse_output=True or max_categories."
+            )
+            raise
+    rows = np.arange(n_rows) if train.rows is None else train.rows
+    if isinstance(X, Table) and X.is_numeric and n_rows > _ROWS_TO_FIT_ON:
+        some = np.sort(rng.choice(n_rows, _ROWS_TO_FIT_ON, replace=False))
+        preprocessor.set_params(drop_constant=False).fit(X[rows[some]], train.y[some])
+        return transform(preprocessor, X, train.rows)
+    if isinstance(X, Table):
+        _require_room_to_prepare(X, n_rows)
+    return preprocessor.fit_transform(X[rows], train.y)
+
+
+def _require_room_to_prepare(table: Table, n_rows: int) -> None:
+    widths = (min(len(column.levels or "1"), MOST_ONE_HOT_LEVELS) for column in table.columns)
+    n_numeric = sum(column.levels is None for column in table.columns)
+    n_ramps = min(MOST_RAMPS, MOST_RAMPS_A_COLUMN * n_numeric)
+    require_room(
+        n_rows * (5 * sum(widths) + 8 * n_ramps + 32 * table.shape[1]),  # with working copies
+        f"Preparing {n_rows:,} rows of {table.shape[1]:,} columns, with text one-hot encoded,",
+        "Use fewer rows or columns, or a `preprocessor` with sparse output.",
+    )
+
+
+def transform(
+    preprocessor: Any, X: Any, rows: np.ndarray | None = None, protect: bool = True
+) -> Any:
+    """Return the module's inputs for these rows of an X that `read_for` returned.
+
+    With `protect`, the user's preprocessor gets a copy, as it may work in place.
+    """
+    if preprocessor is None:
+        return view(X, rows)
+    if isinstance(preprocessor, TablePreparation):
+        if (X.shape[0] if rows is None else len(rows)) > _ROWS_TO_FIT_ON:
+            return view(X, rows, preprocessor.transform)
+        return preprocessor.transform(X if rows is None else X[rows])
+    if rows is not None or protect:
+        X = take(X, np.arange(count_rows(X)) if rows is None else rows)
+    return _checked(preprocessor.transform(X), count_rows(X))
+
+
+def _checked(transformed: Any, n_rows: int) -> Any:
+    name = "The preprocessor's output"
+    numbers = read_numbers(indexable(transformed), name)
+    if (returned := count_rows(numbers, name)) != n_rows:
+        raise ValueError(f"{name} has {returned} rows for {n_rows}; it must keep every row.")
+    return numbers

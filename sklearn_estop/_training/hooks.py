@@ -1,0 +1,26 @@
+"""The protocol of whatever watches a run."""
+
+from collections.abc import Collection
+from typing import Protocol
+
+from ..rules._record import Epoch
+from .state import TrainState
+
+
+class Hook(Protocol):
+    """Reads the state, and may call its `request_stop`. `needs` is as in a `Rule`."""
+
+    needs: Collection[str] = ()
+
+    def on_train_begin(self, state: TrainState) -> None:
+        return None
+
+    def on_epoch_begin(self, state: TrainState) -> None:
+        return None
+
+    def on_epoch_end(self, state: TrainState, epoch: Epoch) -> None:
+        return None
+
+    def on_train_end(self, state: TrainState, failed: bool) -> None:
+        """Called however the run ends. `failed` says that an exception is on its way out."""
+        return None

@@ -1,0 +1,80 @@
+"""The estimator's parameters, checked and frozen for one call."""
+
+from dataclasses import dataclass
+from numbers import Number
+from os import PathLike
+from typing import Any, Literal
+
+import torch
+
+from ..rules._settings import StopSettings
+
+
+@dataclass(frozen=True, eq=False)
+class NetSettings:
+    """What the skorch net is built from. None is a part's default.
+
+    `routed` holds the parameters such as ``module__dropout``.
+    """
+
+    module: Any
+    criterion: Any
+    optimizer: Any
+    lr: float | Literal["auto"]
+    max_epochs: int
+    callbacks: list[Any]
+    routed: dict[str, Any]
+
+    def as_params(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "routed"} | self.routed
+
+    def changed_since(self, earlier: "NetSettings") -> set[str]:
+        """Name the parts, such as "optimizer" or "lr", of which a parameter differs."""
+        now, then = self.as_params(), earlier.as_params()
+        differing = {name for name in now.keys() & then.keys() if not _same(now[name], then[name])}
+        return {name.partition("__")[0] for name in differing | (now.keys() ^ then.keys())}
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """Most fields are the parameters of the same names.
+
+    `preprocessor` is unfitted. `max_time` counts from `started`. `is_chunk` says that the rows are
+    a part of the data, whose size is unknown.
+    """
+
+    net: NetSettings
+    stop: StopSettings
+    classifies: bool
+    seed: int
+    started: float
+    device: torch.device
+    batch_size: int | Literal["auto"]
+    weight_averaging: bool | Literal["auto"]
+    compile: bool
+    snapshot_dir: str | PathLike[str] | None
+    validation_fraction: float | None
+    validation_split: Any
+    scoring: Any
+    preprocessor: Any
+    class_weight: Any
+    scale_target: bool | Literal["auto"]
+    refit: bool
+    is_chunk: bool = False
+
+    @property
+    def scales_target(self) -> bool:
+        return self.net.criterion is None if self.scale_target == "auto" else self.scale_target
+
+    def averages(self, validated: bool) -> bool:
+        return validated if self.weight_averaging == "auto" else self.weight_averaging
+
+
+def _same(first: Any, second: Any) -> bool:
+    """Objects keep their identity within a pickle, but numbers and strings do not."""
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(_same, first, second))
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
+    plain = isinstance(first, Number | str) and isinstance(second, Number | str)
+    return first is second or (plain and first == second)

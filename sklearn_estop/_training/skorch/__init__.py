@@ -1,0 +1,1 @@
+"""The skorch net and its callbacks."""

@@ -1,0 +1,63 @@
+"""Copies skorch's callbacks, and tells which of them listen to batches."""
+
+import copy
+from collections import Counter, OrderedDict, defaultdict, deque
+from typing import Any
+
+import numpy as np
+import torch
+from skorch import callbacks as builtin
+from skorch.callbacks import Callback
+
+BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_grad_computed")
+
+
+def copy_callbacks(value: Any, copies: dict[int, Callback] | None = None) -> Any:
+    """Copy callbacks and the containers in them, but share handles such as a writer or a trial.
+
+    A callback that occurs twice, as the checkpoint of a `LoadInitState` does, is copied once.
+    """
+    copies = {} if copies is None else copies
+    if isinstance(value, Callback):
+        if id(value) not in copies:
+            copies[id(value)] = copy.copy(value)
+            vars(copies[id(value)]).update(copy_callbacks(vars(value), copies))
+        return copies[id(value)]
+    if type(value) in (list, tuple, set):
+        return type(value)(copy_callbacks(item, copies) for item in value)
+    if type(value) in (dict, defaultdict, OrderedDict):
+        twin = value.copy()
+        twin.update({key: copy_callbacks(item, copies) for key, item in value.items()})
+        return twin
+    if type(value) is torch.Tensor:
+        return value.detach().clone()
+    return copy.copy(value) if isinstance(value, np.ndarray | deque | Counter) else value
+
+
+def rebind_schedulers(callbacks: list[tuple[str, Callback]], old: Any, new: Any) -> None:
+    """Give each `LRScheduler` a copy of its schedule that refers to `new` in place of `old`."""
+    for _, callback in callbacks:
+        if isinstance(callback, builtin.LRScheduler):
+            callback.lr_scheduler_ = copy.deepcopy(callback.lr_scheduler_, {id(old): new})
+
+
+def listens(callback: Callback, hook: str, training: bool) -> bool:
+    """Whether calling this hook can have any effect."""
+    if getattr(getattr(callback, hook), "__func__", None) is getattr(Callback, hook):
+        return False
+    if type(callback) is builtin.LRScheduler:
+        return training and callback.step_every == "batch"
+    if type(callback) in (builtin.EpochScoring, builtin.BatchScoring):
+        return bool(callback.on_train) == training
+    return True
+
+
+def needs_batch_rows(callback: Callback, training: bool) -> bool:
+    """Whether the history must have a row for each batch, as in skorch."""
+    reads_rows = isinstance(callback, builtin.PassthroughScoring)
+    return reads_rows or any(listens(callback, hook, training) for hook in BATCH_HOOKS[:2])
+
+
+def may_change_the_net_between_batches(callback: Callback) -> bool:
+    is_builtin = type(callback).__module__.startswith("skorch.callbacks")
+    return not is_builtin and any(listens(callback, hook, True) for hook in BATCH_HOOKS)

@@ -1,0 +1,95 @@
+"""Shows a run to skorch's callbacks, as skorch's own loop would."""
+
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from typing import Any
+
+from skorch import callbacks as builtin
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from ...rules._record import Epoch
+from ..batches import Batches
+from ..hooks import Hook
+from ..snapshot import Snapshot
+from ..state import TrainState
+from .net import CallbackStop
+
+# These save or score the weights, and so should see the validated ones.
+_JUDGES = builtin.Checkpoint | builtin.EarlyStopping | builtin.EpochScoring
+
+
+class SkorchCallbacks(Hook):
+    """`lent_history` gives a run without validation the columns that its callbacks monitor."""
+
+    def __init__(
+        self, train: Batches, valid: Batches | None, lent_history: Sequence[dict] = ()
+    ) -> None:
+        self._data = {"X": train.source, "y": train.y}
+        self._datasets = {"dataset_train": train, "dataset_valid": valid}
+        self._lent_history = lent_history
+        self._validated: Snapshot | None = None
+
+    def on_train_begin(self, state: TrainState) -> None:
+        net = state.net
+        resumes = bool(net.history)
+        for _, callback in net.callbacks_:
+            # skorch would rebuild a schedule at the history's length, which repeats a decay.
+            if resumes and isinstance(callback, builtin.LRScheduler):
+                if callback.lr_scheduler_ is not None:
+                    continue
+                if callback.policy_ is not ReduceLROnPlateau:
+                    vars(callback).setdefault("last_epoch", -1)
+            net.tell(callback, "on_train_begin", **self._data)
+        self._rows_before = len(net.history) - len(state.epochs)
+        self._lowest = {
+            name: next(
+                (row[name] for row in reversed(net.history) if row.get(f"{name}_best")), math.inf
+            )
+            for name in ("train_loss", "valid_loss")
+        }
+
+    def on_epoch_begin(self, state: TrainState) -> None:
+        state.net.notify("on_epoch_begin", **self._datasets)
+
+    def record(self, state: TrainState, epoch: Epoch) -> None:
+        """Write what skorch's default callbacks would, with the validated weights in the net."""
+        net, lowest = state.net, self._lowest
+        row: dict[str, Any] = net.history[-1]
+        for name, loss in (("train_loss", epoch.train_loss), ("valid_loss", epoch.valid_loss)):
+            if loss is not None:
+                row[name], row[f"{name}_best"] = loss, loss < lowest[name]
+                lowest[name] = min(lowest[name], loss)
+        row["dur"] = epoch.seconds
+        if epoch.valid_score is not None:
+            row["valid_score"], row["valid_score_best"] = epoch.valid_score, epoch.is_best
+        row["batches"] = row["batches"] or [{}]  # Checkpoint looks at the last one
+        if epoch.number <= len(self._lent_history):
+            row.update(self._lent_history[epoch.number - 1] | row)
+        if state.average and any(isinstance(callback, _JUDGES) for _, callback in net.callbacks_):
+            self._validated = net.snapshot()
+
+    def on_epoch_end(self, state: TrainState, epoch: Epoch) -> None:
+        validated, self._validated = self._validated, None
+        try:
+            for _, callback in state.net.callbacks_:
+                shown = validated if isinstance(callback, _JUDGES) else None
+                with state.showing(shown) if shown else nullcontext():
+                    state.net.tell(callback, "on_epoch_end", **self._datasets)
+        except CallbackStop as request:
+            state.request_stop(request.stop)
+
+    def on_train_end(self, state: TrainState, failed: bool) -> None:
+        net, rows = state.net, state.net.history
+        del rows[self._rows_before + len(state.epochs) :]  # a half-done epoch
+        if failed:  # only leave no rows of data in the callbacks
+            for _, callback in net.callbacks_:
+                if isinstance(callback, builtin.EpochScoring):
+                    builtin.EpochScoring.on_train_end(callback, net)
+        elif net.callbacks_ and (kept := state.returned(state.stop)):
+            kept.snapshot.restore()
+            try:
+                with suppress(CallbackStop):
+                    net.notify("on_train_end", **self._data)
+            finally:
+                net.history = rows  # a callback may have loaded that of a checkpoint

@@ -1,0 +1,67 @@
+"""The methods of a skorch net that predict, which scoring callbacks call."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import ClassifierTags, RegressorTags, Tags
+from skorch import NeuralNet
+from skorch.dataset import Dataset
+from torch import Tensor
+
+from ..._model.head import Head
+from ..._model.inputs import InputSpec
+from ..._model.predictor import Predictor
+from ..batches import ArrayBatches
+
+
+class PredictingNet(NeuralNet):
+    """A `NeuralNet` that takes prepared inputs, and gives class numbers in place of labels."""
+
+    inputs_: InputSpec
+    head_: Head
+
+    @property
+    def predictor(self) -> Predictor:
+        return Predictor(self.module_, self.inputs_, self.head_)  # a callback may replace a part
+
+    def forward_iter(self, X: Any, training: bool = False, device: Any = "cpu") -> Iterator[Any]:
+        """Yield the module's output for each chunk of X. Scoring callbacks swap in a cache."""
+        if isinstance(X, Dataset):
+            X = X.source if isinstance(X, ArrayBatches) else X.X
+        for output in self.predictor.outputs(np.asarray(X) if isinstance(X, list) else X, training):
+            yield _moved(output, device)
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.head_.collect(self.head_.predictions, self.forward_iter(X))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        if self.head_.kind == "values":
+            return self.predict(X)
+        return self.head_.collect(self.head_.probabilities, self.forward_iter(X))
+
+    def score(self, X: Any, y: Any) -> float:
+        metric = r2_score if self.head_.kind == "values" else accuracy_score
+        return float(metric(y, self.predict(X)))
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return np.arange(self.head_.width)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if self.head_.kind == "values":
+            return replace(tags, estimator_type="regressor", regressor_tags=RegressorTags())
+        return replace(tags, estimator_type="classifier", classifier_tags=ClassifierTags())
+
+
+def _moved(output: Any, device: Any) -> Any:
+    if isinstance(output, Tensor):
+        return output.to(device)
+    if isinstance(output, tuple | list):
+        return tuple(_moved(part, device) for part in output)
+    if isinstance(output, Mapping):
+        return {key: _moved(part, device) for key, part in output.items()}
+    return output

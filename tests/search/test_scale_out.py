@@ -1,0 +1,116 @@
+"""Searches give the serial results in threads, in processes and on a Dask cluster."""
+
+import os
+from functools import partial
+from unittest import mock
+
+import joblib
+import pytest
+import torch
+from distributed import Client, LocalCluster
+from joblib.externals.loky import get_reusable_executor
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from support import NOISY_LABELS, NOISY_X, assert_same_results, patient_classifier
+
+from sklearn_estop import EarlyStoppingSearchCV
+
+X, LABELS = NOISY_X, NOISY_LABELS
+pytestmark = pytest.mark.parametrize("kind", [EarlyStoppingSearchCV, GridSearchCV])
+
+
+def search(kind, scoring="neg_log_loss", **options):
+    # Defined here, as in a notebook, so that the workers need not import this file.
+    class WithDropout(torch.nn.Sequential):
+        def __init__(self, n_features, n_outputs):
+            first, last = torch.nn.Linear(n_features, 16), torch.nn.Linear(16, n_outputs)
+            super().__init__(first, torch.nn.ReLU(), torch.nn.Dropout(0.3), last)
+
+    pipeline = make_pipeline(StandardScaler(), patient_classifier(module=WithDropout, max_iter=500))
+    grid = {"earlystoppingclassifier__patience": [1, 5], "earlystoppingclassifier__lr": [0.02, 0.1]}
+    options = {"scoring": scoring, "cv": 3, "error_score": "raise"} | options
+    return kind(pipeline, grid, **options).fit(X, LABELS)
+
+
+@pytest.fixture(scope="module")
+def processes():
+    yield
+    get_reusable_executor().shutdown()
+
+
+@pytest.mark.usefixtures("processes")
+@pytest.mark.parametrize("backend", ["threading", "loky"])
+def test_two_jobs_give_the_serial_results(kind, backend):
+    with joblib.parallel_config(backend):
+        assert_same_results(search(kind, n_jobs=2), search(kind))
+
+
+@pytest.mark.usefixtures("processes")
+def test_two_jobs_divide_the_cores(kind, monkeypatch):
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+
+    def where(estimator, X, y):
+        return {"threads": torch.get_num_threads(), "process": os.getpid()}
+
+    results = search(kind, where, n_jobs=2, refit=False).cv_results_
+    assert os.getpid() not in results["split0_test_process"]
+    assert results["mean_test_threads"].max() <= max(1, joblib.cpu_count() // 2)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    options |= {"n_workers": 2, "threads_per_worker": 1, "memory_limit": None}
+    options["local_directory"] = str(tmp_path_factory.mktemp("dask"))
+    options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with mock.patch.dict(os.environ), LocalCluster(**options) as cluster:  # Dask sets variables
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        client.wait_for_workers(2, timeout=60)  # with one, joblib would not leave this process
+        yield client
+
+
+def test_a_dask_cluster_gives_the_serial_results(kind, client):
+    def scorer(estimator, X, y):
+        return {"loss": get_scorer("neg_log_loss")(estimator, X, y), "away": os.getpid() != here}
+
+    here = os.getpid()
+    with joblib.parallel_config("dask"):
+        found = search(kind, scorer, n_jobs=-1, refit="loss").cv_results_
+    assert found["mean_test_away"].all()
+    for name, expected in search(kind).cv_results_.items():
+        if name.endswith(("_test_score", "_iter", "_reason")):
+            assert found[name.replace("score", "loss")].tolist() == expected.tolist()
+
+
+def test_the_results_survive_the_death_of_a_worker(kind, client, tmp_path):
+    def scorer(estimator, X, y, marker, here):
+        # Midway: the first candidates are done, and a shared run has a candidate waiting.
+        if os.getpid() != here and estimator[-1].lr == 0.1:
+            try:
+                with marker.open("x") as file:
+                    file.write(str(os.getpid()))
+                os._exit(1)
+            except FileExistsError:
+                pass
+        return get_scorer("neg_log_loss")(estimator, X, y)
+
+    marker = tmp_path / "died"
+    scoring = partial(scorer, marker=marker, here=os.getpid())
+    folds, config = 3, {}
+    if kind is GridSearchCV:
+        # joblib leaves each array of a task on one worker, and Dask cannot rebuild it. So send
+        # the data to all of them, and the folds as lists, which travel with the task.
+        folds = [[side.tolist() for side in fold] for fold in StratifiedKFold(3).split(X, LABELS)]
+        config = {"scatter": [X, LABELS]}
+    with joblib.parallel_config("dask", **config):
+        found = search(kind, scoring, n_jobs=-1, cv=folds)
+    assert int(marker.read_text()) not in client.run(os.getpid).values()
+    assert_same_results(found, search(kind))

@@ -1,0 +1,154 @@
+"""A snapshot is a deep copy: it never aliases the module, and never changes."""
+
+import pickle
+import tempfile
+from fractions import Fraction
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+from support import Stateful, seeded, state_of, values
+from torch import nn, optim
+
+from sklearn_estop._training import snapshot as snapshots
+from sklearn_estop._training.optimizers import build_optimizer
+from sklearn_estop._training.snapshot import FileSnapshot, Snapshot
+
+X, Y = map(torch.from_numpy, values(12))
+OPTIMIZERS = [optim.SGD, optim.Adam, optim.AdamW, optim.RMSprop, optim.Adagrad, optim.LBFGS]
+
+
+def frozen(state):
+    return {k: v.numpy().tobytes() if torch.is_tensor(v) else repr(v) for k, v in state.items()}
+
+
+def storages(tensors):
+    return {tensor.untyped_storage().data_ptr() for tensor in tensors if torch.is_tensor(tensor)}
+
+
+class StepSnapshotRestore(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.taken = []
+        self.folder = tempfile.TemporaryDirectory()
+
+    def teardown(self):
+        self.folder.cleanup()
+
+    @initialize(kinds=st.sets(st.sampled_from(Stateful.KINDS)), kind=st.sampled_from(OPTIMIZERS))
+    def build(self, kinds, kind):
+        self.module = seeded(lambda: Stateful(kinds))
+        options = {"lr": 0.01} | ({"max_iter": 2} if kind is optim.LBFGS else {})
+        groups = [{"params": list(self.module.parameters())}]
+        self.optimizer = build_optimizer(kind, groups, options, sparse_grads=False)
+
+    @rule()
+    def step(self):
+        def closure():
+            self.module.zero_grad()
+            loss = (self.module(X)[:, 0] - Y).square().mean()
+            loss.backward()
+            return loss
+
+        before = state_of(self.module)
+        seeded(lambda: self.optimizer.step(closure))
+        assert state_of(self.module) != before, "the optimizer lost hold of the weights"
+
+    @rule(on_disk=st.booleans())
+    def snapshot(self, on_disk):
+        path = Path(self.folder.name, f"{len(self.taken)}.pt")
+        taken = FileSnapshot(self.module, None, path, 1) if on_disk else Snapshot(self.module)
+        self.taken.append((taken, frozen(taken.state()), state_of(self.module)))
+
+    @precondition(lambda self: self.taken)
+    @rule(choice=st.integers(0, 9))
+    def restore(self, choice):
+        taken, _, expected = self.taken[choice % len(self.taken)]
+        taken.restore()
+        assert state_of(self.module) == expected, "not restored"
+        tied = self.module.first.weight is self.module.second.weight
+        assert tied == ("tied" in self.module.kinds)
+
+    @invariant()
+    def no_snapshot_aliases_or_changes(self):
+        live = storages([*self.module.parameters(), *self.module.buffers()])
+        for taken, contents, _ in self.taken:
+            state = taken.state()
+            assert not storages(state.values()) & live, "aliased"
+            assert frozen(state) == contents, "changed"
+
+
+def run_machine(**options):
+    chosen = settings(stateful_step_count=15, report_multiple_bugs=False, **options)
+    run_state_machine_as_test(StepSnapshotRestore, settings=chosen)
+
+
+def test_steps_snapshots_and_restores_in_any_order():
+    run_machine()
+
+
+def plain_state_dict(self, state):
+    self._state = self._layers[""].state_dict()
+
+
+def copied_state_dict(self, state):
+    self._state = snapshots._deep_copy(self._layers[""].state_dict())
+
+
+def shared_extra_state(self, state):
+    self._state = {k: v.clone() if torch.is_tensor(v) else v for k, v in state.items()}
+
+
+@pytest.mark.parametrize(
+    ("keep", "complaint"),
+    [
+        (plain_state_dict, "aliased"),
+        (copied_state_dict, "not restored"),  # it leaves out non-persistent buffers
+        (shared_extra_state, "changed"),
+    ],
+)
+def test_the_machine_catches_a_lesser_copy(monkeypatch, keep, complaint):
+    monkeypatch.setattr(Snapshot, "_keep", keep)
+    with pytest.raises(AssertionError, match=complaint):
+        run_machine(max_examples=300, phases=[Phase.generate])
+
+
+def test_buffers_that_were_since_set_or_resized_come_back():
+    module = nn.Linear(1, 1)
+    module.register_buffer("cache", None)
+    module.register_buffer("queue", torch.ones(2))
+    taken = Snapshot(module)
+    module.cache, module.queue = torch.ones(1), torch.zeros(5)
+    taken.restore()
+    assert module.cache is None
+    assert module.queue.tolist() == [1, 1]
+
+
+def test_the_criterion_is_part_of_the_snapshot():
+    criterion = nn.PReLU(init=0.5)
+    taken = Snapshot(nn.Linear(1, 1), criterion)
+    nn.init.zeros_(criterion.weight)
+    taken.restore()
+    assert criterion.weight.item() == 0.5
+
+
+def test_extra_state_of_any_class_leaves_the_file_safe_to_load(tmp_path):
+    layer = Stateful()
+    layer.extra = Fraction(1, 3)
+    taken = FileSnapshot(nn.Sequential(layer, layer), None, tmp_path / "best.pt", 7)
+    contents = torch.load(taken.path, weights_only=True)
+    assert (contents["format_version"], contents["epoch"]) == (1, 7)
+    assert pickle.loads(contents["pickled_extra_state"]["0._extra_state"]) == Fraction(1, 3)
+    layer.extra = None
+    taken.restore()
+    assert layer.extra == Fraction(1, 3)
