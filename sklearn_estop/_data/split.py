@@ -69,6 +69,8 @@ def random_split(
     held = np.zeros(len(sizes), dtype=bool)
     share = min(1.0, fraction * n_rows / max(1, sizes.sum()))
     held[free] = _draw(unit_strata[free], sizes[free], share, generator)
+    if not held.any() and len(free) > 1:  # each stratum had one unit, which may mix classes
+        held[free[0]] = True
     for lost in np.setdiff1d(strata, strata[~held[units]]):
         held[units[np.argmax(strata == lost)]] = False
     return held[units]
