@@ -39,7 +39,7 @@ class Layout:
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class TargetSpec:
     """The shape of one row of y and, for a classifier, its classes and the type of its labels."""
 
     shape: tuple[int, ...]
@@ -47,7 +47,7 @@ class Target:
     label_dtype: str | None = None
 
     @classmethod
-    def of_labels(cls, labels: np.ndarray, declared: np.ndarray | None) -> "Target":
+    def of_labels(cls, labels: np.ndarray, declared: np.ndarray | None) -> "TargetSpec":
         if declared is not None and labels.ndim == 1:
             return cls((), declared, str(labels.dtype))
         classes = targets.find_classes(labels)
@@ -73,7 +73,7 @@ class Target:
 @dataclass(frozen=True)
 class Schema:
     layout: Layout
-    target: Target
+    target: TargetSpec
 
     def check(self, X: Any, name: str) -> None:
         """Refuse an X of another layout, in the words that scikit-learn's checks look for."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._data.schema import Layout, Schema, Target
+from .._data.schema import Layout, Schema, TargetSpec
 from .._data.split_record import SplitRecord
 from .._model.model import Model
 from .._preparation.transformer import TablePreparation
@@ -100,7 +100,7 @@ class Fit:
         if isinstance(preprocessor, dict):
             preprocessor = TablePreparation()
             preprocessor.__setstate__(stored["preprocessor"])
-        schema = Schema(Layout(**stored["layout"]), Target(**stored["target"]))
+        schema = Schema(Layout(**stored["layout"]), TargetSpec(**stored["target"]))
         return cls(
             Model(schema, preprocessor, saved.predictor),
             LazyNet(saved),

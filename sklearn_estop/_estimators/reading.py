@@ -11,7 +11,7 @@ from sklearn.base import clone
 from .._data import targets
 from .._data.features import count_rows, indexable
 from .._data.sample import Sample, divide, joined
-from .._data.schema import Layout, Schema, Target
+from .._data.schema import Layout, Schema, TargetSpec
 from .._data.split import read_groups
 from .._data.split_record import SplitRecord
 from .._mlp import MLP
@@ -55,7 +55,7 @@ def read(
     count_rows(X)
     layout, features = Layout.of(X, "X"), apply.read_for(preprocessor, X)
     y = _read_y(settings, y, "y")
-    target = Target.of_labels(y, classes) if settings.classifies else Target(y.shape[1:])
+    target = TargetSpec.of_labels(y, classes) if settings.classifies else TargetSpec(y.shape[1:])
     if settings.net.module is None and not apply.is_users(preprocessor):
         _require_room_for_builtin_module(settings, features)
     sample = _sample(target, settings, X, features, y, weight, "")
@@ -91,7 +91,7 @@ def _read_y(settings: Settings, y: Any, name: str) -> np.ndarray:
 
 
 def _sample(
-    target: Target, settings: Settings, X: Any, features: Any, y: Any, weight: Any, suffix: str
+    target: TargetSpec, settings: Settings, X: Any, features: Any, y: Any, weight: Any, suffix: str
 ) -> Sample:
     if len(y) != (n_rows := count_rows(X)):
         raise ValueError(

@@ -8,7 +8,7 @@ from typing import Any
 from sklearn.metrics import check_scoring
 
 from .._data.sample import Sample
-from .._data.schema import Target
+from .._data.schema import TargetSpec
 
 
 class ValidationScorer:
@@ -18,7 +18,7 @@ class ValidationScorer:
     """
 
     def __init__(
-        self, estimator: Callable[[], Any], scoring: Any, valid: Sample, target: Target
+        self, estimator: Callable[[], Any], scoring: Any, valid: Sample, target: TargetSpec
     ) -> None:
         self._estimator, self._scoring, self._valid = estimator, scoring, valid
         self._scorer = check_scoring(scoring=scoring)

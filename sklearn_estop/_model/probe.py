@@ -50,9 +50,8 @@ def probe(
             "is a probability of its own. Remove the softmax, or use a sigmoid."
         )
     if normalised and head.kind == "classes":
-        totals = (
-            (output if activation is Activation.SOFTMAX else output.exp()).reshape(-1, width).sum(1)
-        )
+        shares = output if activation is Activation.SOFTMAX else output.exp()
+        totals = shares.reshape(-1, width).sum(1)
         if ((totals - 1).abs() > 0.05).any():
             raise ValueError(
                 "The module ends in a softmax, but a row's probabilities do not add up to 1. Take "

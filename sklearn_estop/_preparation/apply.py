@@ -6,7 +6,7 @@ import numpy as np
 
 from .._data.features import count_rows, indexable, read_numbers, read_table, take, view
 from .._data.sample import Sample
-from .._data.schema import Schema, Target
+from .._data.schema import Schema, TargetSpec
 from .._data.table import Table
 from .._memory import require_room
 from .encoders import MOST_ONE_HOT_LEVELS, MOST_RAMPS, MOST_RAMPS_A_COLUMN
@@ -36,7 +36,7 @@ def is_users(preprocessor: Any) -> bool:
 
 
 def fit_transform(
-    preprocessor: Any, train: Sample, target: Target, rng: np.random.Generator
+    preprocessor: Any, train: Sample, target: TargetSpec, rng: np.random.Generator
 ) -> Any:
     """Fit the preprocessor, and return the module's inputs for the training rows."""
     X, n_rows = train.features, len(train.y)
