@@ -1,4 +1,4 @@
-"""The best validation score flatters: report a score on rows that chose nothing.
+"""The best validation score is too optimistic (selection bias): report a test score.
 
 Each epoch's validation score is the truth plus noise, and the best of them is partly luck. The
 fewer the validation rows, the more luck. Every fit here gets fresh rows, and a large test set
@@ -51,6 +51,6 @@ for label, gaps in {
         print(f"{label}, {size} rows: {mean:+.1f} +/- {margin:.1f} points over test accuracy")
 ax.axhline(0, color="0.5", linewidth=1)
 ax.set(xlabel="Rows scored", ylabel="Points over test accuracy (± 2 standard errors)")
-ax.set_title("The best validation score flatters")
+ax.set_title("Selection bias in the best validation score")
 ax.legend()
 plt.show()

@@ -28,9 +28,9 @@ scoring : str or callable, default="loss"
     What picks the best epoch: the validation loss, a scorer's name or
     ``scorer(estimator, X, y)``, higher being better.
 patience : int, "auto" or None, default=8
-    Epochs to wait for a gain. ``"auto"`` grows with the best epoch; ``None`` is off.
+    Epochs to wait for an improvement. ``"auto"`` grows with the best epoch; ``None`` is off.
 min_delta : float, default=0.0
-    The absolute gain that resets patience. It does not affect which epoch is returned.
+    The absolute improvement that resets patience. It does not affect which epoch is returned.
 min_iter : int, default=0
     Before this epoch, no rule ends the fit but divergence, `max_iter` and `max_time`.
 tol : float or None, default=1e-6
@@ -49,8 +49,8 @@ max_time : float or None, default=None
 rules : list of Rule, optional
     More rules, from `sklearn_estop.rules` or your own.
 weight_averaging : bool or "auto", default="auto"
-    Validate and return a moving average of the weights. ``"auto"`` does so when there are
-    validation rows.
+    Validate and return an exponential moving average of the weights. ``"auto"`` does so when
+    there are validation rows.
 refit : bool, default=False
     After stopping, train afresh on all rows, ``X_val`` too, for `best_iter_` epochs. The stop
     attributes go on describing the run that chose the length.
@@ -88,7 +88,8 @@ loss_curve_ : list of float
 validation_scores_ : list of float or None
     Higher is better: minus the loss under ``scoring="loss"``. ``None`` without validation.
 best_validation_score_ : float or None
-    The score of `best_iter_`. It flatters, being the best of many: report a test score.
+    The score of `best_iter_`. As the best of many it is too optimistic (selection bias), so
+    report a test score.
 history_ : dict of lists
     One row an epoch, ready for ``pd.DataFrame``: ``epoch``, ``train_loss``, ``lr``, ``seconds``
     and, where measured, ``valid_loss``, ``valid_score``, ``grad_norm`` and ``param_change``.
