@@ -55,9 +55,10 @@ def test_no_group_is_divided_and_every_class_trains(n_groups, n_classes, fractio
     for held in (shuffled, tail_split(120, groups, fraction)):
         assert held.any()
         assert not set(groups[held]) & set(groups[~held])
+        excess, largest = held.sum() - 120 * fraction, np.bincount(groups).max()
         # The random split holds out a group for each class, even if that is more than was asked.
-        most = n_classes if held is shuffled else 2
-        assert -2 <= (held.sum() - 120 * fraction) / np.bincount(groups).max() <= most
+        one_for_each_class = held is shuffled and len(set(groups[held])) <= n_classes
+        assert abs(excess) <= 2 * largest or (excess > 0 and one_for_each_class)
     assert set(labels[~shuffled]) == set(labels)
 
 

@@ -27,8 +27,9 @@ def load(version, name):
 def test_a_stored_object_predicts_says_why_it_stopped_and_trains_on(version, name, stored_again):
     fitted, expected = load(version, name)
     found = observe(name, pickle.loads(pickle.dumps(fitted)) if stored_again else fitted)
-    for computed in {"outputs", "trained_on"} & set(expected):  # processors round differently
-        np.testing.assert_allclose(found.pop(computed), expected.pop(computed), 1e-4, 1e-6)
+    np.testing.assert_allclose(found.pop("outputs"), expected.pop("outputs"), rtol=1e-5)
+    if "trained_on" in expected:  # processors round differently, and training adds that up
+        np.testing.assert_allclose(found.pop("trained_on"), expected.pop("trained_on"), rtol=1e-4)
     np.testing.assert_equal(found, expected)
 
 
