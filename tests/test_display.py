@@ -1,6 +1,5 @@
 """StoppingDisplay."""
 
-import subprocess
 import sys
 
 import matplotlib.pyplot as plt
@@ -13,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import builtin_classifier
+from support import builtin_classifier, python
 
 from sklearn_estop import EarlyStoppingSearchCV, StoppingDisplay, rules
 
@@ -160,8 +159,8 @@ def test_missing_matplotlib_is_named(monkeypatch):
 
 
 def test_importing_the_package_does_not_import_matplotlib():
-    code = "import sys, sklearn_estop; sys.exit('matplotlib' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    code = "import sys, sklearn_estop; print('matplotlib' in sys.modules)"
+    assert python("-c", code) == "False\n"
 
 
 def test_it_shows_the_run_and_not_parameters_set_since():

@@ -4,13 +4,11 @@ import doctest
 import importlib
 import pkgutil
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
-from support import ROOT
+from support import ROOT, python
 
 import sklearn_estop
 
@@ -33,9 +31,7 @@ def _elsewhere(tmp_path, monkeypatch):
 
 
 def test_the_manual_builds_and_documents_every_public_name(tmp_path):
-    command = [sys.executable, "-m", "sphinx", "-q", "-W", ROOT / "docs", tmp_path]
-    built = subprocess.run(command, capture_output=True, text=True)
-    assert built.returncode == 0, built.stderr
+    python("-m", "sphinx", "-q", "-W", ROOT / "docs", tmp_path)
     documented = re.findall(
         r'id="sklearn_estop\.(?:rules\.)?(\w+)"', Path("reference/api.html").read_text("utf-8")
     )

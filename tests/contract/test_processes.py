@@ -1,14 +1,11 @@
 """Fits share no state, whether they run one after another, in threads or in processes."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
 from joblib import parallel_config
 from sklearn.model_selection import cross_val_score, cross_validate
-from support import dense, regressor, seeded, state_of, values
+from support import dense, python, regressor, seeded, state_of, values
 from torch import nn
 
 X, Y = values()
@@ -66,8 +63,7 @@ for here, there in zip(serial["estimator"], parallel["estimator"]):
     np.testing.assert_array_equal(here.predict(X), there.predict(X))
 print(len({fitted.snapshot_path_ for fitted in parallel["estimator"]}))
 """
-    ran = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
-    assert ran.stdout == "5\n", ran.stderr
+    assert python("-c", script, tmp_path) == "5\n"
 
 
 def test_a_fit_puts_the_number_of_threads_back():

@@ -63,3 +63,13 @@ def test_an_error_closes_the_bar_and_says_what_was_kept(capsys):
     output = capsys.readouterr()
     assert last_bar(output).startswith("epoch 2/200")
     assert "LookupError was raised" in output.out
+
+
+def test_the_bar_shows_the_run_and_not_parameters_set_since(capsys):
+    def change(estimator, X, y):
+        clf.set_params(min_iter=99, patience=50)
+        return 0.5
+
+    clf = builtin_classifier(verbose=1, scoring=change)
+    assert clf.fit(X, y).n_iter_ == 6
+    assert last_bar(capsys.readouterr()).endswith("best epoch 1, patience left 0")
