@@ -10,21 +10,26 @@ from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
 from .. import _storage
+from .._mlp import MLP
+from .._model.copying import copy_module, copy_setting
 from .._preparation.transformer import TablePreparation
 from .._training.hooks import Hook
 from .._training.report import warn_if_unfinished
 from .._training.skorch.callbacks import copy_callbacks
 from .._training.skorch.net import Net
+from .._training.skorch.portable import portable
 from .._warnings import warn
 from ..rules._settings import StopSettings
 from . import reading, sklearn_callbacks
 from .fit import ATTRIBUTES, Fit
 from .parameters import (
+    choose_device,
     declared_parameters,
     has_builtin_module,
     is_routed,
     read_settings,
     unknown_parameter,
+    warn_of_unused_validation_settings,
 )
 from .progress_bar import ProgressBar
 from .run import Run, refit
@@ -83,11 +88,13 @@ class BaseEarlyStopping(BaseEstimator):
             )
         data = reading.read(settings, earlier, X, y, sample_weight)
         given = reading.read_validation(settings, data, X_val, y_val, sample_weight_val)
+        if given is None and settings.validation_fraction is None:
+            warn_of_unused_validation_settings(settings)
         run = Run(settings, earlier, reading.hold_out(settings, data, given, groups))
         run.train(self._publish, self._hooks(run, takeover), self._holding)
         if takeover is None:  # a search warns for each of its candidates
             self._warn_if_unfinished(run)
-        if settings.refit and run.state.validated:
+        if settings.refit and run.state.validated and self.best_iter_:
             self._publish(refit(run, self._result(), reading.all_rows(settings, data, given)))
         return self
 
@@ -99,6 +106,7 @@ class BaseEarlyStopping(BaseEstimator):
             weight_averaging=False,
             snapshot_dir=None,
             is_chunk=True,
+            seeks_minimum=False,
         )
         data = reading.read(settings, earlier, X, y, sample_weight, classes)
         data = replace(data, train=data.train.without_weightless_rows())
@@ -125,7 +133,7 @@ class BaseEarlyStopping(BaseEstimator):
 
     def _warn_if_unfinished(self, run: Run) -> None:
         if report := self._result().report:
-            warn_if_unfinished(report, run.state.epochs, run.state.monitor)
+            warn_if_unfinished(report, run.state.epochs, run.state.monitor, run.state.constant_loss)
 
     def _publish(self, fit: Fit) -> None:
         """Swap a fit in by one assignment, so that the estimator never mixes two."""
@@ -183,17 +191,35 @@ class BaseEarlyStopping(BaseEstimator):
                 )
         super().set_params(**ordinary)
         self.__dict__.update(extra, _extra=tuple(dict.fromkeys([*self._extra, *extra])))
+        if self._fitted is not None and "device" in params:
+            self._publish(self._fitted.on(choose_device(self.device)))
         return self
 
     def __sklearn_clone__(self) -> Self:
         # `clone` would rebuild each callback from its attributes, which few of them allow.
-        callbacks = {
-            k: v for k, v in self.get_params(deep=False).items() if k.startswith("callbacks")
-        }
+        params = self.get_params(deep=False)
+        callbacks = {name: value for name, value in params.items() if name.startswith("callbacks")}
+        parts = self._copied_parts({})
         bare = copy.copy(self)
-        bare.__dict__.update(dict.fromkeys(callbacks))
+        bare.__dict__.update(dict.fromkeys([*callbacks, *parts]))
         twin = super(BaseEarlyStopping, bare).__sklearn_clone__()
-        twin.__dict__.update(copy_callbacks(callbacks))
+        twin.__dict__.update(copy_callbacks(callbacks) | parts)
+        return twin
+
+    def _copied_parts(self, memo: dict[int, Any]) -> dict[str, Any]:
+        """Copy the module, the criterion and their arguments, which may refer to one another."""
+        params = self.get_params(deep=False)
+        names = [
+            name for part in ("module", "criterion") for name in params if name.startswith(part)
+        ]
+        return {name: copy_setting(params[name], memo) for name in names}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        self._copied_parts(memo)  # `deepcopy` then finds these copies in the memo
+        if self._fitted is not None and type(module := self.module_) is not MLP:
+            copy_module(module, memo)
+        memo[id(self)] = twin = object.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return twin
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -213,7 +239,7 @@ class BaseEarlyStopping(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         fitted = {} if self._fitted is None else {"_fitted": self._fitted.to_plain()}
-        return _storage.stamped(self._own_state() | fitted)
+        return portable(_storage.stamped(self._own_state() | fitted), {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         stored = (state := _storage.upgraded("estimator", state)).pop("_fitted", None)

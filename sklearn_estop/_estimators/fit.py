@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from .._data.schema import Layout, Schema, TargetSpec
 from .._data.split_record import SplitRecord
@@ -80,6 +81,14 @@ class Fit:
             "best_validation_score_": report.best_score,
             "snapshot_path_": report.snapshot_path and Path(report.snapshot_path),
         }
+
+    def on(self, device: torch.device) -> "Fit":
+        if device == self.model.predictor.inputs.device:
+            return self
+        saved = replace(self.net.saved(), predictor=self.model.predictor).on(device)
+        return replace(
+            self, model=replace(self.model, predictor=saved.predictor), net=LazyNet(saved)
+        )
 
     def to_plain(self) -> dict[str, Any]:
         """Return plain data and the user's own objects."""

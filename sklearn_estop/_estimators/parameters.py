@@ -18,6 +18,7 @@ from skorch.callbacks import Callback
 from .._mlp import MLP
 from .._preparation.transformer import TablePreparation
 from .._training.settings import NetSettings, Settings
+from .._warnings import warn
 from ..rules._monitor import as_rules
 from ..rules._rule import is_count, is_number, require
 from ..rules._settings import StopSettings
@@ -196,7 +197,7 @@ def check_parameters(estimator: Any) -> None:
 
 def choose_device(device: Any) -> torch.device:
     if _among(device, "auto"):
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = next((gpu for gpu in ("cuda", "mps") if getattr(torch, gpu).is_available()), "cpu")
     try:
         chosen = torch.device(device)
         torch.empty(0, device=chosen)
@@ -210,6 +211,16 @@ def choose_device(device: Any) -> torch.device:
 
 def has_builtin_module(estimator: Any) -> bool:
     return estimator.module is None or estimator.module is MLP or isinstance(estimator.module, MLP)
+
+
+def warn_of_unused_validation_settings(settings: Settings) -> None:
+    """For a fit that is asked to hold no rows out, and is given none."""
+    for name, default in (("scoring", "loss"), ("validation_split", "random")):
+        if not _among(value := getattr(settings, name), default):
+            warn(
+                f"{name}={value!r} has no effect, because validation_fraction=None holds no rows "
+                f"out. Set validation_fraction to a share, or leave {name} at {default!r}."
+            )
 
 
 def read_stop_settings(estimator: Any) -> StopSettings:

@@ -17,8 +17,8 @@ class ProgressBar(Hook):
     def on_epoch_end(self, state: TrainState, epoch: Epoch) -> None:
         values = {"train": epoch.train_loss, "valid": epoch.valid_loss, "score": epoch.valid_score}
         figures = [f"{name} {value:.4g}" for name, value in values.items() if value is not None]
-        if state.best is not None:
-            figures.append(f"best epoch {state.best.epoch}")
+        if state.leader is not None:
+            figures.append(f"best epoch {state.leader.epoch}")
         if (left := state.monitor.patience_left(epoch)) is not None:
             figures.append(f"patience left {left}")
         self._bar.set_postfix_str(", ".join(figures), refresh=False)

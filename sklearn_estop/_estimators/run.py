@@ -6,22 +6,26 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from sklearn.exceptions import ConvergenceWarning
+from torch import nn
 
 from .._data import targets
 from .._model.head import Head
 from .._model.inputs import InputSpec
 from .._model.model import Model
 from .._model.predictor import Predictor
+from .._own_code import has_own_code
 from .._preparation import apply
 from .._training.batches import ArrayBatches
-from .._training.criteria import link_for
+from .._training.criteria import kind_of, link_for
 from .._training.hooks import Hook
 from .._training.loop import Trainer
 from .._training.report import NoUsableEpoch, Report
 from .._training.seeding import Purpose, Seeds
-from .._training.settings import Settings
+from .._training.settings import NetSettings, Settings
+from .._training.skorch.callbacks import BATCH_HOOKS, listens
 from .._training.skorch.hook import SkorchCallbacks
 from .._training.skorch.net import Net
 from .._training.state import TrainState
@@ -44,7 +48,9 @@ class Run:
         seeds, train, valid = Seeds(settings.seed, settings.device), data.train, data.valid
         preprocessor = data.preprocessor
         with torch.inference_mode(False):
-            with nullcontext() if preprocessor is None else seeds.globally(Purpose.PREPARE):
+            with (
+                seeds.without_lock(Purpose.PREPARE) if has_own_code(preprocessor) else nullcontext()
+            ):
                 if earlier is None:
                     generator = seeds.generator(Purpose.PREPARE)
                     X = apply.fit_transform(preprocessor, train, data.schema.target, generator)
@@ -54,7 +60,7 @@ class Run:
             if valid is not None:
                 X_val = apply.transform(preprocessor, valid.features, valid.rows)
                 self._valid = ArrayBatches(X_val, valid.y, valid.weight)
-            with seeds.globally(Purpose.BUILD):
+            with seeds.globally(Purpose.BUILD, own_code=has_own_code(settings.net)):
                 net = _new_net(settings, data, X) if earlier is None else _go_on(settings, earlier)
         report = None if earlier is None else earlier.report
         self.state = TrainState(net, monitor, valid is not None, report, settings.snapshot_dir)
@@ -122,13 +128,29 @@ def _head(settings: Settings, data: Data) -> Head:
     y, classes, net = data.train.y, data.schema.target.classes, settings.net
     if classes is not None:
         return Head("classes" if y.ndim == 1 else "labels", len(classes))
-    scaled = settings.scales_target
-    center, scale = targets.standardisation(y, data.train.weight) if scaled else (None, None)
-    link = link_for(net.criterion, net.routed.get("criterion__log_input"))
+    center, scale, link = None, None, _link(net)
+    if settings.scales_target and issubclass(kind_of(net.criterion), nn.PoissonNLLLoss):
+        mean = targets.standardisation(y, data.train.weight)[0]
+        center, scale = np.zeros_like(mean), np.where(mean > 0, mean, 1.0)  # counts stay positive
+    elif settings.scales_target and link is None:  # shares have their scale already
+        center, scale = targets.standardisation(y, data.train.weight)
     return Head("values", y[0].size, center, scale, settings.scale_target == "auto", link)
 
 
+def _link(net: NetSettings) -> Any:
+    return link_for(net.criterion, net.routed.get("criterion__log_input"))
+
+
 def _go_on(settings: Settings, earlier: Fit) -> Net:
+    head, link = earlier.model.predictor.head, _link(settings.net)
+    is_centred = head.center is not None and head.center.any()
+    counts = issubclass(kind_of(settings.net.criterion), nn.PoissonNLLLoss)
+    if head.kind == "values" and (link != head.link or (counts and is_centred)):
+        outputs = {None: "values", "exp": "logarithms"}.get(head.link, "logits")
+        raise ValueError(
+            f"The module was trained to return {outputs}, and the new criterion reads its output "
+            "as something else. Keep the criterion, or call fit with warm_start=False."
+        )
     # A run that broke down may have left NaN in the optimizer.
     failed = earlier.report and earlier.report.reason in (StopReason.DIVERGED, StopReason.ERROR)
     return Net.restore(earlier.net.saved().copy(), settings.net, settings.device, not failed)
@@ -141,8 +163,9 @@ def refit(chosen: Run, fit: Fit, data: Data) -> Fit:
     settings = replace(
         chosen.settings,
         stop=StopSettings(max_iter=length),
-        batch_size=-1 if net.batch_size >= len(chosen.data.train.y) else net.batch_size,
-        weight_averaging=chosen.settings.averages(validated=True),
+        batch_size=_refit_batch_size(net, len(chosen.data.train.y), len(data.train.y)),
+        weight_averaging=chosen.settings.averages(True, net.optimizer_),
+        seeks_minimum=False,
     )
     run = Run(settings, None, data)
     with suppress(NoUsableEpoch):  # told below
@@ -156,3 +179,14 @@ def refit(chosen: Run, fit: Fit, data: Data) -> Fit:
     (new,) = results
     report = replace(fit.report, snapshot_path=new.report.snapshot_path if new.report else None)
     return replace(fit, model=new.model, net=new.net, report=report, refitted=True)
+
+
+def _refit_batch_size(net: Net, rows_before: int, n_rows: int) -> int:
+    if net.batch_size >= rows_before:
+        return -1
+    if any(
+        listens(callback, hook, True) for _, callback in net.callbacks_ for hook in BATCH_HOOKS[:2]
+    ):
+        # It may follow a schedule of so many steps, so an epoch must not have more than before.
+        return max(net.batch_size, math.ceil(n_rows / net.history[-1, "train_batch_count"]))
+    return int(net.batch_size)

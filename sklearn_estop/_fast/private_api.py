@@ -42,14 +42,14 @@ def fused_adam(decoupled: bool) -> Callable[..., None]:
 
 
 def copy_each(targets: list[Tensor], sources: list[Tensor]) -> None:
-    if available():
+    if available() and targets:
         return torch._foreach_copy_(targets, sources)
     for target, source in zip(targets, sources, strict=True):
         target.copy_(source)
 
 
 def lerp_each(targets: list[Tensor], ends: list[Tensor], share: float) -> None:
-    if available():
+    if available() and targets:
         return torch._foreach_lerp_(targets, ends, share)
     for target, end in zip(targets, ends, strict=True):
         target.lerp_(end, share)

@@ -1,9 +1,12 @@
 """Recognises a module's final activation, such as a softmax, and undoes it."""
 
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from enum import StrEnum
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 class Activation(StrEnum):
@@ -74,3 +77,15 @@ def last_operation(output: Tensor, skipped: tuple[str, ...] = (*_RESHAPING, "Cla
             break
         node = inputs[0]
     return "" if node is None else node.name()
+
+
+@contextmanager
+def watching_layers(
+    module: nn.Module, hook: Callable[[nn.Module, Any, Any], None]
+) -> Iterator[None]:
+    """Show the arguments and the output of each innermost layer to `hook`."""
+    with ExitStack() as hooks:
+        for layer in module.modules():
+            if not (any(layer.children()) or isinstance(layer, torch.jit.ScriptModule)):
+                hooks.enter_context(layer.register_forward_hook(hook))
+        yield

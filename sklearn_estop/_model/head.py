@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from scipy import special
 from torch import Tensor
 
 from .activation import Activation
@@ -33,11 +34,24 @@ class Head:
         """Note what the module returns. If that is bounded, it cannot reach a standardised y."""
         center, scale = self.center, self.scale
         if self.may_drop_scale and center is not None and scale is not None:
-            if activation is Activation.POSITIVE:
+            if activation is Activation.POSITIVE and self.link is None:
                 center, scale = 0 * center, np.hypot(center, scale)
-            elif activation is Activation.BOUNDED:
+            elif activation in (Activation.POSITIVE, Activation.BOUNDED):
                 center = scale = None
         return replace(self, center=center, scale=scale, n_outputs=n_outputs, activation=activation)
+
+    def constant(self, y: np.ndarray, weight: np.ndarray | None, n_outputs: int) -> np.ndarray:
+        """Return the logits or values that predict the mean of y, or the shares of its classes."""
+        if self.kind == "classes":
+            counts = np.bincount(y, weight, minlength=self.width)
+            logs = np.log(np.maximum(counts / counts.sum(), 0.5 / len(y)))
+            return logs if n_outputs > 1 else logs[1:] - logs[:1]
+        mean = np.average(y.reshape(len(y), -1), axis=0, weights=weight).astype(np.float64)
+        if self.scale is not None and self.center is not None:
+            mean = (mean - self.center) / self.scale
+        if self.kind == "labels" or self.link == "sigmoid":
+            return special.logit(mean.clip(0.5 / len(y), 1 - 0.5 / len(y)))
+        return mean if self.link is None else np.log(mean.clip(0.5 / len(y)))
 
     def collect(self, function: Callable[[Tensor], np.ndarray], outputs: Iterable) -> np.ndarray:
         """Apply one of the methods below to each output's logits or values, and join them."""

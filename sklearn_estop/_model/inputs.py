@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,23 @@ from .._memory import require_room
 Inputs = Tensor | dict[str, Tensor]
 
 _CHUNK_BYTES = {"cpu": 8 * 2**20, "cuda": 512 * 2**20}
-_NUMPY = {torch.float32: np.float32, torch.int64: np.int64, torch.bool: np.bool_}
+_SMALLEST_USUAL_BATCH = 16
+#: The types that NumPy and torch share.
+TORCH_TYPES = {
+    np.dtype(name): getattr(torch, name)
+    for name in (
+        "bool",
+        "uint8",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+        "float16",
+        "float32",
+        "float64",
+    )
+}
+_NUMPY = {torch_type: numpy_type for numpy_type, torch_type in TORCH_TYPES.items()}
 
 
 def map_inputs(function: Callable[[Any], Any], X: Any) -> Any:
@@ -32,19 +48,34 @@ def call(module: nn.Module, x: Inputs) -> Any:
 
 @dataclass(frozen=True)
 class InputSpec:
-    """Each input's dtype, and its device. `row_floats` estimates a row's activations."""
+    """What the probe has learnt about calling a module.
+
+    `row_floats` estimates a row's activations, and `most_rows` is the user's bound on a pass.
+    `takes_floats` says that `float_dtype` serves for values that an integer input cannot hold.
+    `needs_grad` says that `forward` differentiates.
+    """
 
     dtypes: torch.dtype | dict[str, torch.dtype]
     float_dtype: torch.dtype
     device: torch.device
     keep_sparse: bool = False
     row_floats: int = 1
+    most_rows: int | None = None
+    takes_floats: bool = False
+    needs_grad: bool = False
 
     @property
     def chunk_rows(self) -> int:
-        """Rows to evaluate at once. Independent of `batch_size`, so validation losses are too."""
+        """Rows to evaluate at once: as many as take little memory, or else a small batch."""
         room = _CHUNK_BYTES.get(self.device.type, _CHUNK_BYTES["cpu"])
-        return 32 * min(max(room // (32 * 4 * self.row_floats), 1), 256)
+        rows = 32 * min(max(room // (32 * 4 * self.row_floats), 1), 256)
+        return min(rows, self.most_rows or rows)
+
+    def limited_to(self, batch_size: int) -> "InputSpec":
+        """Keep passes to the size of a batch, where that was small for lack of memory."""
+        free = replace(self, most_rows=None)
+        is_bound = batch_size < _SMALLEST_USUAL_BATCH or batch_size < free.chunk_rows == 32
+        return replace(self, most_rows=batch_size) if is_bound else free
 
     def tensors(self, X: Any) -> Inputs:
         if isinstance(self.dtypes, dict):
@@ -57,7 +88,7 @@ class InputSpec:
     def _tensor(self, values: Any, dtype: torch.dtype) -> Tensor:
         if not isinstance(values, np.ndarray):
             if self.keep_sparse:
-                return _sparse_tensor(values).to(self.device, dtype)
+                return _sparse_tensor(values).to(dtype).to(self.device)
             require_room(
                 2 * math.prod(values.shape) * dtype.itemsize,
                 f"Made dense for the module, a batch of shape {values.shape}",
@@ -65,11 +96,20 @@ class InputSpec:
                 "nn.Linear: these take sparse batches.",
             )
             values = values.astype(_NUMPY.get(dtype, np.float64)).toarray()
-        if dtype == torch.int64 and values.dtype.kind == "f" and not is_whole(values):
-            raise ValueError("The module takes integer ids, but X holds fractions.")
+        if not dtype.is_floating_point and not _holds(_NUMPY[dtype], values):
+            if not self.takes_floats:
+                what = f"values beyond {dtype}" if is_whole(values) else "fractions"
+                raise ValueError(f"The module takes integer ids or flags, but X holds {what}.")
+            dtype = self.float_dtype
         # Always a copy: the user's array may be read-only, and a module may write to its input.
         copied: np.ndarray = np.array(values, dtype=_NUMPY.get(dtype, np.float64), order="C")
-        return torch.from_numpy(copied).to(self.device, dtype, non_blocking=True)
+        # Only CUDA is done with a temporary by the time that the call returns.
+        return torch.from_numpy(copied).to(self.device, dtype, self.device.type == "cuda")
+
+
+def _holds(dtype: np.dtype, values: np.ndarray) -> bool:
+    with np.errstate(invalid="ignore"):
+        return np.can_cast(values.dtype, dtype) or bool((values.astype(dtype) == values).all())
 
 
 def is_whole(values: Any) -> bool:

@@ -30,11 +30,12 @@ class Predictor:
         """Yield the module's output for each chunk of X."""
         if self.module.training != training:
             self.module.train(training)
-        size = self.inputs.chunk_rows
+        size, with_grad = self.inputs.chunk_rows, training or self.inputs.needs_grad
         for start in range(0, n_rows(X), size):
-            x = self.inputs.tensors(map_inputs(partial(_read, rows=slice(start, start + size)), X))
-            with torch.set_grad_enabled(training):
-                output = call(self.module, x) if training else _in_whole_tiles(self.module, x)
+            rows = map_inputs(partial(_read, rows=slice(start, start + size)), X)
+            with torch.inference_mode(False) if with_grad else torch.no_grad():  # so, grad is on
+                x = self.inputs.tensors(rows)
+                output = call(self.module, x) if with_grad else _in_whole_tiles(self.module, x)
             yield output
 
 

@@ -1,22 +1,23 @@
 """Tries a module on a few rows, to learn what it takes and gives before any training."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
-from itertools import islice, product
 from typing import Any
 
 import torch
-from scipy import sparse
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
+from .._fast.plain import is_plain
 from .._memory import require_room
-from .._mlp import MLP
-from .activation import Activation, last_operation
+from .activation import Activation, last_operation, watching_layers
 from .head import Head, main_output
-from .inputs import InputSpec, call, is_whole, map_inputs, n_rows
+from .input_types import choose_inputs
+from .inputs import InputSpec, call, n_rows
+from .snapshot import leaving_no_trace
 
-_SPARSE_FROM_COLUMNS = 2000
 _COPIES_OF_WEIGHTS = 5  # gradients, two moments, the best weights and one working copy
 
 
@@ -24,21 +25,9 @@ def probe(
     module: nn.Module, sample: Any, head: Head, device: torch.device
 ) -> tuple[InputSpec, Head]:
     module.eval()
-    failures = []
-    for types in _candidate_types(module, sample, device):
-        try:
-            output, floats = _measured_call(module, types.tensors(sample))
-            break
-        except (RuntimeError, IndexError, TypeError) as error:
-            failures.append(error)
-    else:
-        shape = map_inputs(lambda part: ("n_rows", *part.shape[1:]), sample)
-        # An id out of range shows only once the types are right.
-        cause = next((error for error in failures if isinstance(error, IndexError)), failures[0])
-        raise ValueError(
-            f"The module failed on X of shape {shape}: {cause}. Check its input size; a "
-            "module class whose constructor names `n_features` is given the number of columns."
-        ) from cause
+    with nullcontext() if is_plain(module) else leaving_no_trace(module):
+        inputs = choose_inputs(module, sample, device)
+        output, floats = _measured_call(module, inputs.tensors(sample), n_rows(sample))
     _check_shape(output, n_rows(sample), head)
     require_room_to_train(module, device)
     activation = Activation.of_values(output) if head.kind == "values" else Activation.of(output)
@@ -58,7 +47,7 @@ def probe(
                 "the softmax over the classes, with dim=-1, or remove it."
             )
     row_floats = max(1, floats // n_rows(sample))
-    return replace(types, row_floats=row_floats), head.suited_to(width, activation)
+    return replace(inputs, row_floats=row_floats), head.suited_to(width, activation)
 
 
 def require_room_to_train(module: nn.Module, device: torch.device) -> None:
@@ -73,30 +62,8 @@ def require_room_to_train(module: nn.Module, device: torch.device) -> None:
         )
 
 
-def _candidate_types(module: nn.Module, sample: Any, device: torch.device) -> Iterator[InputSpec]:
-    """Integers may be measurements or ids: yield the likelier reading first."""
-    dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
-    stays_sparse = (
-        sparse.issparse(sample)
-        and sample.shape[1] >= _SPARSE_FROM_COLUMNS
-        and _takes_sparse_input(module)
-    )
-    floats = InputSpec(map_inputs(lambda _: dtype, sample), dtype, device, stays_sparse)
-    kept = {"i": torch.int64, "u": torch.int64, "b": torch.bool}
-    as_given = map_inputs(lambda part: kept.get(part.dtype.kind, dtype), sample)
-    as_ids = map_inputs(lambda part: torch.int64 if is_whole(part) else dtype, sample)
-    embeds = any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in module.modules())
-    readings = [as_given, floats.dtypes, as_ids] if embeds else [floats.dtypes, as_given]
-    if isinstance(sample, Mapping):  # one entry may hold ids, and another counts
-        choices = [dict.fromkeys([as_given[key], dtype, as_ids[key]]) for key in sample]
-        mixed = islice(product(*choices), 64)
-        readings += [dict(zip(sample, dtypes, strict=True)) for dtypes in mixed]
-    for position, dtypes in enumerate(readings):
-        if dtypes not in readings[:position]:
-            yield replace(floats, dtypes=dtypes)
-
-
-def _measured_call(module: nn.Module, x: Any) -> tuple[Tensor, int]:
+def _measured_call(module: nn.Module, x: Any, rows: int) -> tuple[Tensor, int]:
+    """Return the output, and about how many values the pass holds."""
     inputs = x.values() if isinstance(x, Mapping) else [x]
     sizes = [part.numel() for part in inputs if not part.is_sparse]
 
@@ -104,14 +71,24 @@ def _measured_call(module: nn.Module, x: Any) -> tuple[Tensor, int]:
         first = output[0] if isinstance(output, tuple) and output else output
         sizes.append(first.numel() if isinstance(first, Tensor) else 0)
 
-    layers = [layer for layer in module.modules() if not isinstance(layer, torch.jit.ScriptModule)]
-    hooks = [layer.register_forward_hook(count) for layer in layers if not any(layer.children())]
-    try:
-        with torch.enable_grad():
-            return main_output(call(module, x)), sum(sizes)
-    finally:
-        for hook in hooks:
-            hook.remove()
+    with watching_layers(module, count), _LargestResult(rows) as largest, torch.enable_grad():
+        output = call(module, x)
+    return main_output(output), max(sum(sizes), largest.size)
+
+
+class _LargestResult(TorchFunctionMode):
+    """Sees what no layer returns, such as a matrix of attention scores."""
+
+    def __init__(self, rows: int) -> None:
+        super().__init__()
+        self._rows, self.size = rows, 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        by_row = type(result) is Tensor and not result.is_nested and not result.is_sparse
+        if by_row and result.shape[:1] == (self._rows,):
+            self.size = max(self.size, result.numel())
+        return result
 
 
 def _check_shape(output: Tensor, rows: int, head: Head) -> None:
@@ -128,9 +105,3 @@ def _check_shape(output: Tensor, rows: int, head: Head) -> None:
             f"{' or '.join(map(str, head.output_widths))}. Change its last layer, or name "
             "`n_outputs` in its constructor to be given the number."
         )
-
-
-def _takes_sparse_input(module: nn.Module) -> bool:
-    if type(module) is nn.Sequential:
-        return _takes_sparse_input(module[0])
-    return type(module) in (nn.Linear, MLP)

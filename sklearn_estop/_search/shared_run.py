@@ -89,7 +89,8 @@ class SharedRun(Hook):
         except TypeError:  # how `deepcopy` refuses a lock or an open file: it trains alone
             return
         assert fit.report is not None
-        warn_if_unfinished(fit.report, self._run.state.epochs, monitor)
+        state = self._run.state
+        warn_if_unfinished(fit.report, state.epochs, monitor, state.constant_loss)
         self._outcomes[index] = Outcome.of(final_step(ended), self._fold.score(ended), fit_time)
         self._seconds_scoring += time.perf_counter() - began
 

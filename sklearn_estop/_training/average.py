@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from .._fast.private_api import BatchNorm, copy_each, lerp_each
 from .._model.inputs import call
+from .._model.snapshot import Snapshot
 from .batches import Batch, Batches
 from .seeding import Purpose, Seeds
 from .skorch.net import Net
-from .snapshot import Snapshot
 
 _BATCH_NORM_ROWS = 2048
 # The average looks back over this share of the steps so far, which depends on neither `patience`
@@ -23,70 +23,92 @@ _WARM_UP_STEPS = 60
 
 
 class Average:
-    """Follows every weight that is, or at some time was, trained."""
+    """Follows every weight that is, or at some time was, trained, unless a callback has edited it.
+
+    An edit may be a constraint, such as pruning or a unit norm, which a mean would break.
+    """
 
     def __init__(self, steps_done: int) -> None:
         self._steps = steps_done
         self._weights: list[Tensor] = []
         self._means: list[Tensor] = []
         self._spares: list[Tensor] = []
-        self._norms: list[BatchNorm] = []
+        self._edited: set[Tensor] = set()
+        self._is_marked = self._has_half_precision = False
+        self._statistics: dict[BatchNorm, Tensor] = {}
 
-    def follow(self, weights: Iterable[Tensor], module: nn.Module) -> None:
-        """Take on these weights, and the BatchNorm layers that learn. Call it in training mode."""
-        norms = (layer for layer in module.modules() if isinstance(layer, BatchNorm))
-        self._norms = [layer for layer in norms if layer.training and layer.track_running_stats]
-        known = set(self._weights)
+    def follow(self, weights: Iterable[Tensor]) -> None:
+        known = {*self._weights, *self._edited}
         for weight in weights:
             if weight not in known:
                 self._add(weight, weight)
 
     def _add(self, weight: Tensor, mean: Tensor) -> None:
+        # In half precision, a small share of a step would be rounded away.
+        self._has_half_precision |= weight.element_size() < 4
         self._weights.append(weight)
-        self._means.append(mean.detach().clone())
-        self._spares.append(torch.empty_like(weight))
+        self._means.append(_widened(mean.detach()).clone())
+        self._spares.append(weight.detach().clone())
 
+    def begin_epoch(self, module: nn.Module) -> None:
+        """Note BatchNorm's statistics. Those that training leaves as they are stay so."""
+        norms = (layer for layer in module.modules() if isinstance(layer, BatchNorm))
+        self._statistics = {n: n.running_mean.clone() for n in norms if n.running_mean is not None}
+
+    @torch.no_grad()
     def update(self) -> None:
         share = 1 / (1 + _MEMORY * self._steps**2 / (self._steps + _WARM_UP_STEPS))
         self._steps += 1
-        with torch.no_grad():
-            lerp_each(self._means, self._weights, share)
+        ends = list(map(_widened, self._weights)) if self._has_half_precision else self._weights
+        lerp_each(self._means, ends, share)
+
+    @torch.no_grad()
+    def restart(self) -> None:
+        copy_each(self._means, self._weights)
+
+    @torch.no_grad()
+    def mark(self) -> None:
+        """Note the weights, before callbacks get to see them."""
+        copy_each(self._spares, self._weights)
+        self._is_marked = True
+
+    def drop_edited(self) -> None:
+        """Stop following the weights that have changed since the mark."""
+        for place in reversed(range(len(self._weights))) if self._is_marked else ():
+            if not torch.equal(self._weights[place], self._spares[place]):
+                self._edited.add(self._weights.pop(place))
+                del self._means[place], self._spares[place]
+        self._is_marked = False
 
     @contextmanager
-    def loaded(self, module: nn.Module, sample: Iterable[Batch]) -> Iterator[None]:
+    def loaded(
+        self, module: nn.Module, sample: Iterable[Batch], needs_grad: bool
+    ) -> Iterator[None]:
         """Put the average into the module for a while. BatchNorm is measured on `sample`."""
-        statistics = [Snapshot(layer) for layer in self._norms]
-        with torch.no_grad():
-            copy_each(self._spares, self._weights)
+        norms = [n for n, old in self._statistics.items() if not torch.equal(n.running_mean, old)]
+        before = Snapshot(module) if norms else None  # other buffers may learn from `sample` too
+        self.mark()
         try:
             with torch.no_grad():
                 copy_each(self._weights, self._means)
-                if self._norms:
-                    self._measure_batch_norms(module, sample)
+            if norms:
+                with torch.set_grad_enabled(needs_grad):
+                    _measure_batch_norms(module, norms, sample)
             yield
         finally:
             with torch.no_grad():
                 copy_each(self._weights, self._spares)
-            for snapshot in statistics:
-                snapshot.restore()
-
-    def _measure_batch_norms(self, module: nn.Module, sample: Iterable[Batch]) -> None:
-        """Set the layers' statistics to those of the present weights, with dropout off."""
-        module.eval()
-        momenta = [layer.momentum for layer in self._norms]
-        try:
-            for layer in self._norms:
-                layer.reset_running_stats()
-                layer.momentum, layer.training = None, True  # a plain mean over the batches
-            for batch in sample:
-                call(module, batch.x)
-        finally:
-            for layer, momentum in zip(self._norms, momenta, strict=True):
-                layer.momentum, layer.training = momentum, False
+            if before:
+                before.restore()
+            self._is_marked = False
 
     def state_dict(self, weights: list[Tensor]) -> dict[str, Any]:
         means = {w: mean.clone() for w, mean in zip(self._weights, self._means, strict=True)}
-        return {"steps": self._steps, "means": [means.get(weight) for weight in weights]}
+        return {
+            "steps": self._steps,
+            "means": [means.get(weight) for weight in weights],
+            "edited": [place for place, weight in enumerate(weights) if weight in self._edited],
+        }
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any], weights: list[Tensor]) -> "Average":
@@ -94,12 +116,33 @@ class Average:
         for weight, mean in zip(weights, state["means"], strict=True):
             if mean is not None:
                 average._add(weight, mean)
+        average._edited = {weights[place] for place in state["edited"]}
         return average
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.element_size() < 4 else tensor
+
+
+def _measure_batch_norms(module: nn.Module, norms: list[Any], sample: Iterable[Batch]) -> None:
+    """Set the layers' statistics to those of the present weights, with dropout off."""
+    module.eval()
+    momenta = [layer.momentum for layer in norms]
+    try:
+        for layer in norms:
+            layer.reset_running_stats()
+            layer.momentum, layer.training = None, True  # a plain mean over the batches
+        for batch in sample:
+            call(module, batch.x)
+    finally:
+        for layer, momentum in zip(norms, momenta, strict=True):
+            layer.momentum, layer.training = momentum, False
 
 
 def norm_batches(net: Net, train: Batches, seeds: Seeds) -> Iterator[Batch]:
     """Yield the training rows on which BatchNorm is measured, the same ones each time."""
     total = min(len(train), _BATCH_NORM_ROWS)
     count = math.ceil(total / max(net.inputs_.chunk_rows, net.batch_size))
+    count = min(count, max(1, total // 2))  # one row has no variance
     order = seeds.generator(Purpose.WATCH).choice(len(train), total, replace=False)
     yield from train.batches([total // count] * count, order)

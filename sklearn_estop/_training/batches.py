@@ -30,12 +30,13 @@ class Batches(Protocol):
     source: Any
     y: np.ndarray
     weight: np.ndarray | None
+    is_sparse: bool
 
     def __len__(self) -> int:
         """Count the rows."""
 
-    def example(self) -> Any:
-        """Return a few rows of X, to try the module on."""
+    def example(self, most_rows: int) -> tuple[Any, np.ndarray]:
+        """Return a few rows of X and y, to try the module on."""
 
     def bind(self, inputs: InputSpec, loss: Loss) -> None:
         """Fix the form of the tensors, before the first batch."""
@@ -68,8 +69,9 @@ class ArrayBatches(Dataset):
     def read(self, rows: np.ndarray | slice) -> Any:
         return map_inputs(lambda part: part[rows], self.source)
 
-    def example(self) -> Any:
-        return self.read(np.linspace(0, len(self) - 1, min(len(self), 7), dtype=int))
+    def example(self, most_rows: int) -> tuple[Any, np.ndarray]:
+        rows = np.linspace(0, len(self) - 1, min(len(self), most_rows), dtype=int)
+        return self.read(rows), self.y[rows]
 
     def bind(self, inputs: InputSpec, loss: Loss) -> None:
         """Rows that fit on the device move there once."""
@@ -80,12 +82,12 @@ class ArrayBatches(Dataset):
         room = _RESIDENT_BYTES
         if inputs.device.type == "cuda":
             room = torch.cuda.mem_get_info(inputs.device)[0] // 3
-        self._sparse = sparse.issparse(self.read(slice(1)))
-        if not self._sparse and len(self) * self._row_bytes <= room:
+        self.is_sparse = sparse.issparse(self.read(slice(1)))
+        if not self.is_sparse and len(self) * self._row_bytes <= room:
             self._resident = self._load(slice(None))
 
     def batches(self, sizes: list[int], order: np.ndarray | None = None) -> Iterator[Batch]:
-        per_block = 1 if self._sparse else max(1, _BLOCK_BYTES // (self._row_bytes * sizes[0]))
+        per_block = 1 if self.is_sparse else max(1, _BLOCK_BYTES // (self._row_bytes * sizes[0]))
         index: Any = order
         if self._resident is not None:
             # Indexing copies, so a module that writes to its input cannot change the data.

@@ -36,6 +36,16 @@ def kind_of(criterion: Any) -> type:
     return criterion if isinstance(criterion, type) else type(criterion)
 
 
+def is_own(criterion: Any) -> bool:
+    """Whether the user wrote what it computes, be it in a subclass of one of torch's losses."""
+    return not getattr(kind_of(criterion), "forward", is_own).__module__.startswith("torch.")
+
+
+def is_of_any_scale(criterion: Any) -> bool:
+    """Whether it is a regression loss of torch's, on which we know the effect of y's units."""
+    return issubclass(kind_of(criterion), (*DISTANCES, nn.PoissonNLLLoss)) and not is_own(criterion)
+
+
 def setting(criterion: Any, name: str) -> Any:
     if isinstance(criterion, partial):
         return criterion.keywords.get(name)
@@ -53,9 +63,8 @@ def link_for(criterion: Any, log_input: bool | None) -> Any:
 
 
 def class_weights(criterion: Any, head: Head) -> Tensor | None:
-    if head.kind != "classes" or not issubclass(
-        kind_of(criterion), nn.CrossEntropyLoss | nn.NLLLoss
-    ):
+    chooses = issubclass(kind_of(criterion), nn.CrossEntropyLoss | nn.NLLLoss)
+    if head.kind != "classes" or not chooses or is_own(criterion):
         return None
     weights = setting(criterion, "weight")
     if weights is not None and len(weights) != head.width:

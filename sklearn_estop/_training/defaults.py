@@ -13,6 +13,8 @@ from .._fast.plain import is_plain
 from .._mlp import MLP
 from .._model.inputs import InputSpec
 
+#: In a parameter group: its automatic rate, and the number of trained weights that it was tried on.
+AUTO_LR = "auto_lr"
 _GATE_SPEED = 15
 
 
@@ -28,17 +30,22 @@ def tuned_optimizer(
 
     `n_rows` is None where the data comes in chunks.
     """
-    tuned: dict[str, Any] = {"betas": (0.7, 0.99), "weight_decay": 0.01}
+    # Decay is safe only on weights and inputs of a known kind and scale.
+    tuned: dict[str, Any] = {"betas": (0.7, 0.99), "weight_decay": 0.0}
     gates = module.gates if isinstance(module, MLP) else None
     if gates is not None:
-        tuned["eps"] = 1e-5
-        if n_rows is not None:
-            # Strong decay caps the weights, which is safe only on inputs of a known scale.
-            # Batches grow with the root of the rows, so the decay per epoch is steady.
-            tuned["weight_decay"] = 10 / math.sqrt(max(n_rows, 100))
+        # Batches grow with the root of the rows, so the decay per epoch is steady.
+        decay = 0.01 if n_rows is None else 10 / math.sqrt(max(n_rows, 100))
+        tuned |= {"eps": 1e-5, "weight_decay": decay}
     options = tuned | options
-    if options["lr"] == "auto":
-        options["lr"] = _step_size(module, n_rows)
+    if options["lr"] == "auto" and isinstance(module, MLP):
+        width = len(next(module.parameters()))
+        options["lr"] = 0.007 * _by_rows(n_rows) * math.sqrt(min(1.0, 128 / width))
+    elif options["lr"] == "auto":
+        # This stands only where a callback sets the rate, and no trial is made.
+        size = max(1.0, count_weights(module) / 20_000)
+        options["lr"] = lr = largest_lr(n_rows) * size**-0.7
+        groups = [group if "lr" in group else group | {AUTO_LR: (lr, 0)} for group in groups]
     if gates is not None and len(groups) == 1:
         others = [weight for weight in groups[0]["params"] if weight is not gates]
         faster = {
@@ -49,13 +56,19 @@ def tuned_optimizer(
     return torch.optim.AdamW, groups, options
 
 
-def _step_size(module: nn.Module, n_rows: int | None) -> float:
-    by_rows = 1.0 if n_rows is None else (min(max(n_rows, 100), 10_000) / 2000) ** 0.25
-    if isinstance(module, MLP):
-        width = len(next(module.parameters()))
-        return 0.007 * by_rows * math.sqrt(min(1.0, 128 / width))
-    # Falls with size, to the 1e-5 to 1e-4 at which pretrained modules are fine-tuned.
-    return 0.008 * by_rows * max(1.0, count_weights(module) / 20_000) ** -0.7
+def largest_lr(n_rows: int | None) -> float:
+    return 0.008 * _by_rows(n_rows)
+
+
+def _by_rows(n_rows: int | None) -> float:
+    return 1.0 if n_rows is None else (min(max(n_rows, 100), 10_000) / 2000) ** 0.25
+
+
+def keep_gates_fast(module: nn.Module, groups: list[dict]) -> None:
+    """Undo what a scheduler does that gives every group of the default optimizer one rate."""
+    has_gates = isinstance(module, MLP) and len(groups) == 2
+    if has_gates and groups[1]["params"][0] is module.gates and groups[1]["lr"] == groups[0]["lr"]:
+        groups[1]["lr"] = groups[0]["lr"] * _GATE_SPEED
 
 
 def batch_size(asked: int | str, n_rows: int, inputs: InputSpec, optimizer: Any) -> int:

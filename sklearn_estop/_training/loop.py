@@ -3,30 +3,33 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
 
-from .._fast.plain import is_plain
 from .._fast.private_api import BatchNorm
-from .._model.probe import probe
+from .._own_code import has_own_code
 from ..rules._record import Epoch, Stop, StopReason
-from . import defaults
+from . import defaults, lbfgs
 from .average import Average, norm_batches
 from .batches import Batches, batch_sizes
+from .convergence import Convergence
+from .first_look import limit_passes, look_at_module
 from .hooks import Hook
 from .interrupts import CtrlC
-from .loss import Loss
-from .measure import Evaluator
-from .report import no_usable_epoch
-from .seeding import Purpose, Seeds, one_thread
+from .lr_trial import choose_lr
+from .measure import Evaluator, are_finite
+from .rare_classes import calm_the_steps
+from .seeding import Purpose, Seeds
 from .settings import Settings
+from .skorch.callbacks import may_edit_weights
 from .skorch.hook import SkorchCallbacks
 from .skorch.net import CallbackStop
 from .state import TrainState
 from .step import Step
+from .threads import one_thread
 
 _INTERRUPTED = Stop(StopReason.INTERRUPTED, "it was interrupted")
 
@@ -48,19 +51,24 @@ class Trainer:
     hooks: Sequence[Hook]
     _ctrl_c: CtrlC = field(default_factory=CtrlC)
     _one_thread: bool = False
-    _only_torch_draws: bool = False
+    _own_code: bool = True
 
     def run(self, publish: Callable[[], None]) -> None:
         """However it ends, put any weights that are of use into the net, and call `publish`."""
         state = self.state
         with ExitStack() as ending, self._ctrl_c, torch.inference_mode(False), torch.enable_grad():
+            if torch.is_autocast_enabled(device := self.settings.device.type):
+                # Its cache would hold the first cast of each weight until the caller's block ends.
+                ending.enter_context(torch.autocast(device, cache_enabled=False))
             for hook in self.hooks:
                 ending.push(partial(_end_hook, hook, state))
                 hook.on_train_begin(state)
             try:
                 self._begin()
-                while state.stop is None:
-                    self._run_epoch()
+                with self._threads() if not self.hooks else nullcontext():  # once is cheaper
+                    self._measure_start()
+                    while state.stop is None:
+                        self._run_epoch()
             except CallbackStop as request:
                 state.request_stop(request.stop)
             except KeyboardInterrupt:
@@ -75,45 +83,51 @@ class Trainer:
             if self._ctrl_c.pressed:
                 raise KeyboardInterrupt
             if state.returned(state.stop) is None:
-                raise no_usable_epoch(state.stop or _INTERRUPTED)
+                raise state.why_unusable(state.stop or _INTERRUPTED)
 
     def _begin(self) -> None:
         state, net, settings, train = self.state, self.state.net, self.settings, self.train
         self._seeds = Seeds(settings.seed, settings.device)
+        self._own_code = net.has_own_code() or has_own_code(settings.scoring)
         with self._seeded(Purpose.BEGIN):
             self.callbacks.on_train_begin(state)
-            if not net.head_.n_outputs:
-                found = probe(net.module_, train.example(), net.head_, torch.device(net.device))
-                net.inputs_, net.head_ = found
-        self._loss = loss = Loss(net.criterion_, net.head_)
+            if net.head_.n_outputs:
+                limit_passes(net, settings.batch_size)
+            else:
+                look_at_module(net, train, settings.batch_size)
+        self._loss = loss = net.new_loss()
         for side in filter(None, (train, self.valid)):
             side.bind(net.inputs_, loss)
         net.batch_size = defaults.batch_size(
             settings.batch_size, len(train), net.inputs_, net.optimizer_
         )
+        calm_the_steps(net, train, chooses_batch_size=settings.batch_size == "auto")
         has_batch_norm = any(isinstance(layer, BatchNorm) for layer in net.module_.modules())
         self._sizes = batch_sizes(len(train), net.batch_size, lone_row=not has_batch_norm)
         self._one_thread = defaults.wants_one_thread(net.module_, net.inputs_, self._sizes[0])
-        self._only_torch_draws = (
-            not net.callbacks_
-            and type(net.optimizer_).__module__.startswith("torch.")
-            and all(map(is_plain, (net.module_, net.criterion_)))
+        self._may_edit = any(may_edit_weights(callback) for _, callback in net.callbacks_)
+        self._converges = (
+            settings.seeks_minimum and not state.validated and Convergence.applies_to(net)
         )
-        if settings.averages(state.validated) and state.average is None:
+        if settings.averages(state.validated, net.optimizer_) and state.average is None:
             state.average = Average(state.epochs_before * len(self._sizes))
         self._step = Step(net, loss, state.average, train.weight is not None, settings.compile)
-        needs = state.monitor.needs.union(*(hook.needs for hook in self.hooks))
-        with self._seeded(Purpose.WATCH):
-            self._evaluator = Evaluator(state, loss, train, needs, self.score, self._seeds)
-            if state.earlier is not None and state.best is None:
-                self._keep_incumbent(state.earlier.best_iter)
 
-    def _keep_incumbent(self, number: int) -> None:
-        """Enter a warm start's weights for the best, as scored on today's validation rows."""
-        epoch = Epoch(0)
-        if self.valid is not None:
-            epoch = self._evaluator.validate(epoch, self.valid, observed=False)
-        self.state.keep(number, None if math.isnan(epoch.score) else epoch.score, is_best=True)
+    def _measure_start(self) -> None:
+        """Score the starting weights on today's validation rows, and keep them."""
+        state, score = self.state, None
+        needs = state.monitor.needs.union(*(hook.needs for hook in self.hooks))
+        watching = partial(self._seeds.globally, Purpose.WATCH, own_code=self._own_code)
+        with self._seeded(Purpose.WATCH):
+            self._evaluator = Evaluator(state, self._loss, self.train, needs, self.score, watching)
+            if state.epochs:
+                return
+            if self.valid is not None:
+                state.constant_loss = self._evaluator.constant_loss(self.valid)
+                # A scorer may be undefined on untrained weights. If it stays so, an epoch says it.
+                with suppress(ValueError) if state.earlier is None else nullcontext():
+                    score = self._evaluator.validate(Epoch(0), self.valid, observed=False).score
+            state.keep_start(None if score is None or math.isnan(score) else score)
 
     def _run_epoch(self) -> None:
         state = self.state
@@ -122,49 +136,103 @@ class Trainer:
         began = time.perf_counter()
         # Whatever watching draws from the generators, the next epoch is seeded afresh.
         with self._seeded(Purpose.TRAIN):
-            self.callbacks.on_epoch_begin(state)
-            lr = float(state.net.optimizer_.param_groups[0].get("lr", math.nan))
-            epoch = self._check(self._evaluator.after_training(self._train_epoch(), lr), began)
-            self.callbacks.on_epoch_end(state, epoch)
+            trained = self._evaluator.after_training(*self._train_epoch())
+            if state.start and not state.has_moved:
+                state.has_moved = state.start.snapshot.weights_have_moved()
+            best = state.best
+            epoch = self._check(trained, began, record=True)
+            if self._end_epoch_for_callbacks(epoch) and are_finite(state.net.weights()):
+                with self._ctrl_c.held_back():  # the epoch's weights are those that they leave
+                    state.take_back_last_epoch(best)
+                    epoch = self._check(trained, began, record=False)
+            state.drop_start_if_beaten()
         state.request_stop(state.monitor.update(epoch))
         for hook in self.hooks:
             hook.on_epoch_end(state, epoch)
         self._heed_ctrl_c()
 
-    def _train_epoch(self) -> float:
-        state, order = self.state, None
-        state.net.set_mode(training=True)
+    def _train_epoch(self) -> tuple[float, float]:
+        """Return the training loss, and the step size at the start."""
+        state, net, train = self.state, self.state.net, self.train
+        net.set_optimizer_mode(training=True)
+        net.set_mode(training=True)
+        with self._edits_ending_the_average():
+            self.callbacks.on_epoch_begin(state)
+        if not net.module_.training:  # a callback has predicted
+            net.set_mode(training=True)
+        net.pin_norms()
+        choose_lr(net, self._loss, train, self._seeds)
         self._step.begin_epoch()
+        convergence, groups = state.convergence, net.optimizer_.param_groups
+        if self._converges:
+            convergence.plan(net, self._loss, train, state.epochs)
+        if convergence.solver is not None:
+            lbfgs.run_epoch(convergence.solver, net, self._loss, train)
+            if state.average:
+                state.average.restart()
+            return self._evaluator.mean_loss(train, training=True, observed=True), 1.0
+        with convergence.shrunk_step(groups) if convergence.halvings else nullcontext():
+            lr = float(groups[0].get("lr", math.nan))
+            return self._run_steps(), lr
+
+    def _run_steps(self) -> float:
+        state, order = self.state, None
         if len(self._sizes) > 1:
             shuffler = self._seeds.generator(Purpose.SHUFFLE, state.epochs_done + 1)
             order = shuffler.permutation(len(self.train))
+        if state.average:
+            state.average.begin_epoch(state.net.module_)
         batches = self.train.batches(self._sizes, order)
         loss, first = state.net.run_batches(batches, self._step, self._loss, True)
+        if state.average:
+            state.average.drop_edited()
+        state.net.set_optimizer_mode(training=False)
         if state.first_loss is None:
             state.first_loss = first
         return loss
 
-    def _check(self, epoch: Epoch, began: float) -> Epoch:
+    def _check(self, epoch: Epoch, began: float, record: bool) -> Epoch:
         """Validate the weights or their average, keep them if they are of use, and record it."""
         state, net = self.state, self.state.net
+        if self._may_edit:
+            state.drop_unusable_weights()
+        epoch = replace(epoch, best_before=state.best.score if state.best else None)
         sample = norm_batches(net, self.train, self._seeds)
-        with state.average.loaded(net.module_, sample) if state.average else nullcontext():
+        average, needs_grad = state.average, net.inputs_.needs_grad
+        with average.loaded(net.module_, sample, needs_grad) if average else nullcontext():
             if self.valid is not None:
-                epoch = self._evaluator.validate(epoch, self.valid)
+                epoch = self._evaluator.validate(epoch, self.valid, observed=record)
             now = time.perf_counter()
             epoch = replace(epoch, seconds=now - began, elapsed=now - self.settings.started)
             with self._ctrl_c.held_back():
                 if epoch.finite:
                     state.keep(state.epochs_done + 1, epoch.score, epoch.is_best)
                 state.epochs.append(epoch)
-                self.callbacks.record(state, epoch)
+                if record:
+                    self.callbacks.record(state, epoch)
         return epoch
+
+    def _end_epoch_for_callbacks(self, epoch: Epoch) -> bool:
+        """Return whether they have edited the weights."""
+        before = self.state.net.snapshot() if self._may_edit else None
+        with self._edits_ending_the_average():
+            self.callbacks.on_epoch_end(self.state, epoch)
+        return before is not None and before.weights_have_moved()
+
+    @contextmanager
+    def _edits_ending_the_average(self) -> Iterator[None]:
+        if average := self.state.average if self._may_edit else None:
+            average.mark()
+        yield
+        if average:
+            average.drop_edited()
 
     def _end(self, publish: Callable[[], None]) -> None:
         state, net = self.state, self.state.net
         if state.stop is None or (kept := state.returned(state.stop)) is None:
             return
         try:
+            net.set_optimizer_mode(training=False)
             with self._seeded(Purpose.WATCH) if net.callbacks_ else nullcontext():
                 self.callbacks.on_train_end(state, state.stop.reason is StopReason.ERROR)
         finally:  # last, as a callback may have loaded a checkpoint of its own choosing
@@ -180,9 +248,11 @@ class Trainer:
 
     @contextmanager
     def _seeded(self, purpose: Purpose) -> Iterator[None]:
-        threads: AbstractContextManager = one_thread() if self._one_thread else nullcontext()
-        with self._seeds.globally(purpose, self.state.epochs_done, self._only_torch_draws), threads:
+        with self._seeds.globally(purpose, self.state.epochs_done, self._own_code), self._threads():
             yield
+
+    def _threads(self) -> AbstractContextManager:
+        return one_thread() if self._one_thread else nullcontext()
 
 
 def _end_hook(hook: Hook, state: TrainState, error_type: type | None, *_: object) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import special
 from torch import Tensor, nn
 
 from .._model.activation import Activation
@@ -15,10 +16,12 @@ from .criteria import (
     DISTANCES,
     ELEMENTWISE,
     class_weights,
+    is_own,
     kind_of,
     setting,
     without_reduction,
 )
+from .units import Units
 
 
 def default_criterion(head: Head) -> type[nn.Module]:
@@ -34,10 +37,11 @@ class Loss:
     """Computes a batch's loss from the module's output.
 
     Weights are scaled over the whole data so that the mean of the batches' losses, by rows, is
-    the weighted mean loss for any batch size.
+    the weighted mean loss for any batch size. `is_default` says that we chose the criterion, and
+    `is_built_in` that we chose the module, and so the form of its output.
     """
 
-    def __init__(self, criterion: Any, head: Head) -> None:
+    def __init__(self, criterion: Any, head: Head, is_default: bool, is_built_in: bool) -> None:
         width, last = head.n_outputs, head.activation
         self._criterion, self._head, self._width = criterion, head, width
         self._activations = {False: last} | ({True: last} if head.kind == "values" else {})
@@ -58,13 +62,9 @@ class Loss:
             and (pos_weight is None or pos_weight.numel() == 1)
         )
         self._by_class = class_weights(criterion, head)
+        self.is_own = is_own(criterion) and not (is_built_in and kind is not object)
         self._predicted = self._adapter()
-        # Under squared error on one scale, the reported loss is a multiple of the trained one.
-        self.unit: float | None = 1.0
-        self._own_units: Tensor | None = None
-        if head.scale is not None:
-            uniform = kind is nn.MSELoss and np.ptp(head.scale) == 0
-            self.unit = float(head.scale[0]) ** 2 if uniform else None
+        self.units = Units(criterion, head, is_default)
 
     def target_tensor(self, y: np.ndarray, inputs: InputSpec) -> Tensor:
         if self._takes_classes:
@@ -98,24 +98,27 @@ class Loss:
     def __call__(
         self, output: Any, target: Tensor, weight: Tensor | None, training: bool
     ) -> Tensor:
+        if self.units.judges_own_units:
+            return self._in_own_units(output, target, weight) / (self.units.factor or 1.0)
         return self._reduce(self._predicted(output, training), target, weight)
 
     def reported(self, loss: Tensor, output: Any, target: Tensor, weight: Tensor | None) -> Any:
         """Return the loss to record: a float, or off the CPU a tensor, to avoid waiting for it."""
-        if self.unit is None:
-            loss = self._in_own_units(output, target, weight)
-        return loss.item() if loss.is_cpu else loss
+        if self.units.factor is None:
+            with torch.no_grad():
+                loss = self._in_own_units(output, target, weight)
+        return loss.item() if loss.is_cpu else loss.detach()
 
-    @torch.no_grad()
     def _in_own_units(self, output: Any, target: Tensor, weight: Tensor | None) -> Tensor:
-        """Return the loss on unscaled values, where `unit` cannot convert it."""
-        if self._own_units is None:  # copied to the device once
-            parts = np.array([self._head.scale, self._head.center])
-            self._own_units = torch.from_numpy(parts).to(target.device)
-        scale, center = self._own_units
-        predicted = main_output(output).reshape(target.shape) * scale + center
-        output = (predicted, *output[1:]) if type(output) is tuple else predicted
-        return self._reduce(self._predicted(output, False), target * scale + center, weight)
+        output, target = self.units.unscaled(output, target)
+        return self._reduce(self._predicted(output, False), target, weight)
+
+    def least(self, y: np.ndarray, weight: np.ndarray | None) -> float:
+        """Return the loss of perfect predictions, which for counts is far from zero."""
+        if self._kind is not nn.PoissonNLLLoss or setting(self._criterion, "full"):
+            return 0.0
+        rows = (y - special.xlogy(y, y.clip(0))).reshape(len(y), -1)
+        return float(np.average(rows.sum(1) if self.sums else rows.mean(1), weights=weight))
 
     def _reduce(self, predicted: Any, target: Tensor, weight: Tensor | None) -> Tensor:
         if weight is None:
@@ -137,6 +140,8 @@ class Loss:
 
     def _adapter(self) -> Callable[[Any, bool], Any]:
         kind = self._kind
+        if self.is_own and not self._takes_log_odds:
+            return self._as_returned
         if self._head.kind != "values":
             if issubclass(kind, nn.CrossEntropyLoss):
                 return self._class_logits
@@ -148,7 +153,7 @@ class Loss:
                 return self._binary_logits
             if issubclass(kind, DISTANCES):  # the targets are 0 and 1
                 return self._probabilities
-        return self._table if kind.__module__.startswith("torch.") else self._as_returned
+        return self._table
 
     def _as_returned(self, output: Any, training: bool) -> Any:
         """The user's own criterion may want the rest of a tuple, as in skorch."""

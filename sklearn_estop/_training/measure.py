@@ -1,23 +1,28 @@
 """Measures the net between epochs, without changing the path of its weights."""
 
 import math
-from collections.abc import Callable, Collection, Iterable
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from .._fast.plain import is_plain
 from .._fast.private_api import norm_each
+from .._model.activation import Activation
 from .._model.inputs import call
 from .._model.predictor import evaluate
+from .._model.snapshot import leaving_no_trace
 from ..rules._convergence import ratio
 from ..rules._record import Epoch
-from .batches import Batch, Batches, batch_sizes
+from .batches import Batch, Batches
+from .criteria import is_own
 from .loss import Loss
 from .optimizers import l2_strength
-from .seeding import Purpose, Seeds
+from .passes import full_gradient, in_chunks
 from .skorch.net import Net
 from .state import TrainState
 
@@ -26,6 +31,7 @@ class Evaluator:
     """Fills in the fields of an `Epoch`. Build it before the first step.
 
     `needs` names the costly fields that are wanted, and `score` scores the net's present weights.
+    `watching` gives a random stream apart from training's.
     """
 
     def __init__(
@@ -35,52 +41,110 @@ class Evaluator:
         train: Batches,
         needs: Collection[str],
         score: Callable[[], float] | None,
-        seeds: Seeds,
+        watching: Callable[[], AbstractContextManager],
     ) -> None:
         self._state, self._net, self._loss, self._train = state, state.net, loss, train
-        self._score, self._seeds = score, seeds
+        self._score, self._watching = score, watching
         self._loss_floor = _untrained_loss(state.net, train)
+        self._least_loss = loss.least(train.y, train.weight)
+        self._is_plain = not state.net.callbacks_ and all(map(is_plain, self._parts))
+        self._needs_grad = state.net.inputs_.needs_grad
+        if loss.units.is_unknown:
+            self._calibrate_units()
         self._wants_gradient = "grad_norm" in needs or "grad_ratio" in needs
         if self._wants_gradient and state.initial_grad_norm is None:
             state.initial_grad_norm = self._gradient_norm()
         if "param_change" in needs and state.previous_weights is None:
             state.previous_weights = _copy_weights(state.net)
 
+    @property
+    def _parts(self) -> tuple[nn.Module, Any]:
+        return self._net.module_, self._net.criterion_
+
+    def _untraced(self) -> AbstractContextManager:
+        return nullcontext() if self._is_plain else leaving_no_trace(*self._parts)
+
+    def _calibrate_units(self) -> None:
+        net = self._net
+        (batch,) = self._train.batches([min(len(self._train), net.batch_size, 32)])
+        net.set_mode(training=False)
+        with self._untraced():
+            judge = partial(self._loss, weight=None, training=False)
+            self._loss.units.calibrate(judge, call(net.module_, batch.x), batch.y)
+
     def after_training(self, loss: float, lr: float) -> Epoch:
         """Begin the record of an epoch, from the optimizer's own weights."""
-        state, weights = self._state, _trained_weights(self._net)
-        baseline = max(abs(state.first_loss or 0.0), self._loss_floor)
+        state, weights = self._state, self._net.trained_weights()
         size = self._gradient_norm() if self._wants_gradient else None
-        # A norm is one fast pass, but it can overflow on finite weights.
-        finite = math.isfinite(_norm(weights)) or all(w.isfinite().all() for w in weights)
         return Epoch(
             len(state.epochs) + 1,
             train_loss=loss,
-            best_before=None if state.best is None else state.best.score,
             grad_norm=size,
             grad_ratio=None if size is None else ratio(size, state.initial_grad_norm or 0.0),
             param_change=self._movement(weights),
-            loss_growth=loss / baseline if baseline else None,
-            weights_finite=finite,
+            loss_growth=self._growth(loss),
+            weights_finite=are_finite(weights),
             lr=lr,
+            least_loss=self._least_loss,
         )
+
+    def _growth(self, loss: float) -> float | None:
+        """Return the training loss as a multiple of that of the starting weights."""
+        state, least = self._state, self._least_loss
+
+        def baseline() -> float:
+            return max(abs((state.first_loss or 0.0) - least), self._loss_floor)
+
+        if not state.epochs and state.start and baseline() < loss - least < math.inf:
+            # The first batch may have lacked the few rows that make most of the loss.
+            with self._watching(), state.showing(state.start.snapshot):
+                state.first_loss = max(state.first_loss or 0.0, self.mean_loss(self._train))
+        return (loss - least) / baseline() if baseline() else None
 
     def validate(self, epoch: Epoch, valid: Batches, observed: bool = True) -> Epoch:
         """Add the validation figures of the weights that the net holds now."""
-        net, score = self._net, None
-        net.set_mode(training=False)
-        with torch.no_grad():
-            batches = valid.batches(batch_sizes(len(valid), net.inputs_.chunk_rows))
-            loss, _ = net.run_batches(batches, self._evaluate, self._loss, False, observed)
+        self._net.set_mode(training=False)
+        loss, score = self.mean_loss(valid, observed=observed), None
         if self._score is not None:
-            with self._seeds.globally(Purpose.WATCH):
+            with self._watching(), self._untraced():
                 score = self._score() if epoch.weights_finite and math.isfinite(loss) else math.nan
         return replace(epoch, valid_loss=loss, valid_score=score)
 
-    def _evaluate(self, batch: Batch) -> tuple[Any, Any]:
-        output = evaluate(self._net.module_, batch.x)
-        loss = self._loss(output, batch.y, batch.weight, training=False)
-        return self._loss.reported(loss, output, batch.y, batch.weight), output
+    def mean_loss(self, rows: Batches, training: bool = False, observed: bool = False) -> float:
+        """Return the loss to report on these rows, in the mode that the net is in."""
+
+        def step(batch: Batch) -> tuple[Any, Any]:
+            try:
+                with torch.set_grad_enabled(self._needs_grad):
+                    output = evaluate(self._net.module_, batch.x)
+                    loss = self._loss(output, batch.y, batch.weight, training)
+            except RuntimeError as error:
+                if self._needs_grad or "require grad" not in str(error):
+                    raise
+                self._needs_grad = True  # the criterion differentiates, as a gradient penalty does
+                return step(batch)
+            return self._loss.reported(loss, output, batch.y, batch.weight), output
+
+        with self._untraced():
+            batches = in_chunks(self._net, rows)
+            return self._net.run_batches(batches, step, self._loss, training, observed)[0]
+
+    @torch.no_grad()
+    def constant_loss(self, valid: Batches) -> float | None:
+        """Return the validation loss of predicting the training mean, under torch's criteria."""
+        net, head = self._net, self._net.head_
+        if is_own(net.criterion_):
+            return None
+        loss = net.new_loss(replace(head, activation=Activation.LOGITS))
+        loss.units = self._loss.units
+        row = net.inputs_.floats(head.constant(self._train.y, self._train.weight, head.n_outputs))
+
+        def step(batch: Batch) -> tuple[Any, Any]:
+            output = row.repeat(len(batch.y), 1)
+            value = loss(output, batch.y, batch.weight, training=False)
+            return loss.reported(value, output, batch.y, batch.weight), output
+
+        return net.run_batches(in_chunks(net, valid), step, loss, False, observed=False)[0]
 
     def _movement(self, weights: list[Tensor]) -> float | None:
         """Return ‖w - w_prev‖ / ‖w‖ since the last call."""
@@ -92,28 +156,37 @@ class Evaluator:
     def _gradient_norm(self) -> float:
         """The norm of the mean loss's gradient on all rows, L2 penalty included, in eval mode."""
         net, train = self._net, self._train
-        net.set_mode(training=False)
-        if not (weights := _trained_weights(net)):
+        if not (weights := net.trained_weights()):
             return 0.0
         groups = net.optimizer_.param_groups
         strengths = {w: l2_strength(net.optimizer_, g) for g in groups for w in g["params"]}
-        totals = [weight.detach() * strengths[weight] for weight in weights]
-        # cuDNN has no backward pass for recurrent layers in eval mode.
-        kernels = torch.backends.cudnn.flags(enabled=False) if weights[0].is_cuda else nullcontext()
-        with self._seeds.globally(Purpose.WATCH), kernels:
-            for batch in train.batches(batch_sizes(len(train), net.inputs_.chunk_rows)):
-                loss = self._loss(call(net.module_, batch.x), batch.y, batch.weight, training=False)
-                share = (net.batch_size if self._loss.sums else len(batch.y)) / len(train)
-                grads = torch.autograd.grad(loss, weights, allow_unused=True)
-                for total, grad in zip(totals, grads, strict=True):
-                    if grad is not None:
-                        total.add_(grad, alpha=share)
-        return _norm(totals)
+        with self._watching(), self._untraced(), _without_cudnn(weights[0].is_cuda):
+            # A forward that differentiates may keep its graph in training mode alone.
+            net.set_mode(training=net.inputs_.needs_grad)
+            _, grads = full_gradient(net, self._loss, train, weights, net.inputs_.needs_grad)
+        pairs = zip(weights, grads, strict=True)
+        return _norm(
+            g.add_(w.detach(), alpha=strengths[w]) if strengths[w] else g for w, g in pairs
+        )
 
 
-def _trained_weights(net: Net) -> list[Tensor]:
-    groups = net.optimizer_.param_groups
-    return [weight for group in groups for weight in group["params"] if weight.requires_grad]
+def are_finite(weights: list[Tensor]) -> bool:
+    # A norm is one fast pass, but it can overflow on finite weights.
+    return math.isfinite(_norm(weights)) or all(weight.isfinite().all() for weight in weights)
+
+
+@contextmanager
+def _without_cudnn(on_cuda: bool) -> Iterator[None]:
+    """cuDNN has no backward pass for recurrent layers in eval mode.
+
+    `cudnn.flags` would also read settings that torch refuses once `fp32_precision` is set.
+    """
+    enabled = torch.backends.cudnn.enabled
+    try:
+        torch.backends.cudnn.enabled = enabled and not on_cuda
+        yield
+    finally:
+        torch.backends.cudnn.enabled = enabled
 
 
 def _copy_weights(net: Net) -> dict[Tensor, Tensor]:

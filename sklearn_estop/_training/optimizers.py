@@ -43,6 +43,11 @@ def _fastest_kernel(kind: Any, groups: list[dict], options: dict, weights: list[
     return {"fused": True} if fusable and kind in (Adam, AdamW, SGD, Adagrad) else {}
 
 
+def has_modes(optimizer: Any) -> bool:
+    """Whether it swaps other weights in for evaluation, as schedule-free ones do."""
+    return all(callable(getattr(optimizer, name, None)) for name in ("train", "eval"))
+
+
 def l2_strength(optimizer: Optimizer, group: dict) -> float:
     """Return the multiple of the weights that the optimizer adds to their gradient."""
     names = [kind.__name__ for kind in type(optimizer).__mro__]

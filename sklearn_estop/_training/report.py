@@ -15,6 +15,12 @@ _LIKELY_CAUSES = (
     "The likely causes are too large a step (lower lr), inputs or targets on a large scale "
     "(standardise them), or a module or criterion that returns NaN."
 )
+_ON_A_PLATEAU = (
+    "Either X says little about y, or training is on a plateau: raise patience or min_iter, "
+    "or change lr."
+)
+_LEAST_GAIN = 0.01
+_ASKED_FOR = (*BUDGETS, StopReason.CALLBACK, StopReason.TARGET)
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,11 @@ def extended_history(earlier: dict[str, list], epochs: Sequence[Epoch]) -> dict[
 
 
 def stop_message(stop: Stop, last_iter: int, best_iter: int, best: Epoch | None) -> str:
+    if best_iter == 0:
+        return (
+            f"Stopped after epoch {last_iter} because {stop.detail}, and returned the starting "
+            "weights, which no epoch beat."
+        )
     figure = "" if best is None else " ({} {:.4g})".format(*best.monitored)
     return (
         f"Stopped after epoch {last_iter} because {stop.detail}, and returned the weights of "
@@ -74,12 +85,39 @@ def no_usable_epoch(stop: Stop) -> NoUsableEpoch:
     )
 
 
-def warn_if_unfinished(report: Report, epochs: Sequence[Epoch], monitor: Monitor) -> None:
+def nothing_trained() -> NoUsableEpoch:
+    return NoUsableEpoch(
+        "Training did not change any weight. Check that lr is large enough for the weights' "
+        "precision, that the module's output depends on its own parameters and not on another "
+        "module's, and that their gradients are not all zero, as they are behind a round or argmax."
+    )
+
+
+def warn_if_unfinished(
+    report: Report, epochs: Sequence[Epoch], monitor: Monitor, constant_loss: float | None
+) -> None:
     if report.reason == StopReason.DIVERGED:
         warn(f"Training diverged. {report.message} {_LIKELY_CAUSES}", ConvergenceWarning)
+    elif not any(epoch.lr for epoch in epochs):
+        return  # with lr=0, the fit only measures
+    elif report.best_iter == 0:
+        advice = (
+            "If they were trained already, these rows may have nothing to add, or lr is too high. "
+            f"If not, the model is no better than a constant. {_ON_A_PLATEAU}"
+        )
+        warn(f"{report.message} {advice}", ConvergenceWarning)
     elif report.reason in BUDGETS and not monitor.has_only_budgets:
         advice = f"{_still_moving(epochs)} Raise {report.reason} to let it finish."
         warn(f"{report.message} {advice}", ConvergenceWarning)
+    elif report.reason not in _ASKED_FOR and constant_loss is not None:
+        lowest = min(loss for loss in report.history["valid_loss"] if not math.isnan(loss))
+        if constant_loss - lowest < _LEAST_GAIN * abs(constant_loss - epochs[-1].least_loss):
+            warn(
+                f"{report.message} The model is no better than a constant: its validation loss of "
+                f"{lowest:.4g} is not {_LEAST_GAIN:.0%} below the {constant_loss:.4g} of always "
+                f"predicting the training mean. {_ON_A_PLATEAU}",
+                ConvergenceWarning,
+            )
 
 
 def _still_moving(epochs: Sequence[Epoch]) -> str:

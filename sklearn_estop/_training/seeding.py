@@ -1,30 +1,29 @@
-"""Lends the process-wide generators and threads to one fit at a time."""
+"""Lends the process-wide generators to one fit at a time."""
 
+import os
 import random
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from enum import IntEnum
 
 import numpy as np
 import torch
+from joblib import parallel_config
+from joblib.parallel import get_active_backend
 
-# Dropout and initialisers draw from the global generators, which threads share.
-_GENERATORS_IN_USE = threading.RLock()
+
+class _Generators:
+    """Dropout and initialisers draw from the global generators, which threads share."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.borrowers, self.give_back = 0, ExitStack()
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Keep torch to one thread, so that sums round alike in every process."""
-    threads = torch.get_num_threads()
-    if threads == 1:
-        yield
-        return
-    try:
-        torch.set_num_threads(1)
-        yield
-    finally:
-        torch.set_num_threads(threads)
+_GLOBAL = _Generators()
+if hasattr(os, "register_at_fork"):  # a child has none of the threads that could hold the lock
+    os.register_at_fork(after_in_child=lambda: vars(_GLOBAL).update(vars(_Generators())))
 
 
 class Purpose(IntEnum):
@@ -37,52 +36,66 @@ class Purpose(IntEnum):
     SHUFFLE = 4
     TRAIN = 5
     WATCH = 6
+    TRIAL = 7
 
 
 class Seeds:
     """Derives every random stream of a fit from one integer."""
 
     def __init__(self, seed: int, device: torch.device) -> None:
-        self._seed = seed
-        self._gpus = [device] if device.type == "cuda" else []
+        self._seed, self._device = seed, device
 
     def generator(self, purpose: Purpose, epoch: int = 0) -> np.random.Generator:
         return np.random.default_rng([self._seed, purpose, epoch])
 
+    def number(self, purpose: Purpose, epoch: int = 0) -> int:
+        return int(np.random.SeedSequence([self._seed, purpose, epoch]).generate_state(1)[0])
+
     @contextmanager
-    def globally(
-        self, purpose: Purpose, epoch: int = 0, torch_only: bool = False
-    ) -> Iterator[None]:
-        """Seed the generators of torch, NumPy and Python, and put them back afterwards."""
-        seed = int(np.random.SeedSequence([self._seed, purpose, epoch]).generate_state(1)[0])
-        with _GENERATORS_IN_USE, nullcontext() if torch_only else _numpy_and_python_seeded(seed):
-            generators = self._torch_generators()
-            states = [generator.get_state() for generator in generators]
-            try:
-                for generator in generators:
-                    generator.manual_seed(seed)
+    def globally(self, purpose: Purpose, epoch: int = 0, own_code: bool = True) -> Iterator[None]:
+        """Seed torch's generators for a while, and around the user's `own_code` the others too."""
+        with _GLOBAL.lock, ExitStack() as undo:
+            self._seed_generators(self.number(purpose, epoch), own_code, undo.callback)
+            with _jobs_in_this_thread() if own_code else nullcontext():
                 yield
-            finally:
-                for generator, state in zip(generators, states, strict=True):
-                    generator.set_state(state)
 
-    def _torch_generators(self) -> list[torch.Generator]:
-        generators = [torch.default_generator]
-        for gpu in self._gpus:
+    @contextmanager
+    def without_lock(self, purpose: Purpose) -> Iterator[None]:
+        """Seed all the generators for code that may wait for fits in other threads."""
+        with _GLOBAL.lock, ExitStack() as unused:
+            undo = unused if _GLOBAL.borrowers else _GLOBAL.give_back
+            self._seed_generators(self.number(purpose), True, undo.callback)
+            unused.pop_all()
+            _GLOBAL.borrowers += 1
+        try:
+            yield
+        finally:
+            with _GLOBAL.lock:
+                _GLOBAL.borrowers -= 1
+                if not _GLOBAL.borrowers:
+                    _GLOBAL.give_back.close()
+
+    def _seed_generators(self, seed: int, own_code: bool, later: Callable[..., object]) -> None:
+        generators, device = [torch.default_generator], self._device
+        if device.type == "cuda":
             current = torch.cuda.current_device()  # also creates the generators
-            generators.append(
-                torch.cuda.default_generators[current if gpu.index is None else gpu.index]
-            )
-        return generators
+            index = current if device.index is None else device.index
+            generators.append(torch.cuda.default_generators[index])
+        elif device.type == "mps":
+            with suppress(RuntimeError):  # a build of torch without that generator
+                later(torch.mps.set_rng_state, torch.mps.get_rng_state())
+            torch.mps.manual_seed(seed)
+        for generator in generators:
+            later(generator.set_state, generator.get_state())
+            generator.manual_seed(seed)
+        if own_code:
+            later(np.random.set_state, np.random.get_state(legacy=False))
+            later(random.setstate, random.getstate())
+            np.random.seed(seed)
+            random.seed(seed)
 
 
-@contextmanager
-def _numpy_and_python_seeded(seed: int) -> Iterator[None]:
-    numpy_state, python_state = np.random.get_state(legacy=False), random.getstate()
-    try:
-        np.random.seed(seed)
-        random.seed(seed)
-        yield
-    finally:
-        np.random.set_state(numpy_state)
-        random.setstate(python_state)
+def _jobs_in_this_thread() -> AbstractContextManager:
+    """Inside a worker, joblib runs jobs in threads, where a fit would wait for our lock."""
+    in_threads = getattr(get_active_backend()[0], "uses_threads", False)
+    return parallel_config(backend="sequential") if in_threads else nullcontext()

@@ -8,6 +8,8 @@ from typing import Any, Literal
 import torch
 
 from ..rules._settings import StopSettings
+from .criteria import is_of_any_scale
+from .optimizers import has_modes
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +42,7 @@ class Settings:
     """Most fields are the parameters of the same names.
 
     `preprocessor` is unfitted. `max_time` counts from `started`. `is_chunk` says that the rows are
-    a part of the data, whose size is unknown.
+    a part of the data, whose size is unknown. `seeks_minimum` is false for a run of a set length.
     """
 
     net: NetSettings
@@ -61,13 +63,21 @@ class Settings:
     scale_target: bool | Literal["auto"]
     refit: bool
     is_chunk: bool = False
+    seeks_minimum: bool = True
 
     @property
     def scales_target(self) -> bool:
-        return self.net.criterion is None if self.scale_target == "auto" else self.scale_target
+        if self.scale_target != "auto":
+            return self.scale_target
+        # With their own module, criterion and optimizer, users get what plain torch would give.
+        net = self.net
+        is_ours = net.module is None or net.optimizer is None
+        return net.criterion is None or (is_ours and is_of_any_scale(net.criterion))
 
-    def averages(self, validated: bool) -> bool:
-        return validated if self.weight_averaging == "auto" else self.weight_averaging
+    def averages(self, validated: bool, optimizer: Any) -> bool:
+        if self.weight_averaging == "auto":
+            return validated and not has_modes(optimizer)
+        return self.weight_averaging
 
 
 def _same(first: Any, second: Any) -> bool:

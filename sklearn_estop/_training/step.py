@@ -18,6 +18,7 @@ from .._fast.tape import Tape
 from .._model.inputs import Inputs, call
 from .average import Average
 from .batches import Batch
+from .defaults import keep_gates_fast
 from .loss import Loss
 from .skorch.callbacks import listens, may_change_the_net_between_batches, needs_batch_rows
 from .skorch.net import Net
@@ -43,10 +44,11 @@ class Step:
         self._net, self._loss, self._average = net, loss, average
         self._weighted = weighted
         self._compiled = torch.compile(_loss_and_output) if compile else None
-        self._on_cpu = net.inputs_.device.type == "cpu"
+        self._can_tape = net.inputs_.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
         self._callbacks = [callback for _, callback in net.callbacks_]
         self._grad_listeners = [c for c in self._callbacks if listens(c, "on_grad_computed", True)]
         self._shows_output = any(needs_batch_rows(c, True) for c in self._callbacks)
+        self._may_edit = any(map(may_change_the_net_between_batches, self._callbacks))
         self._tapes: dict[int, Tape] = {}
         self._taped_for: Hashable = None
         self._sizes_seen: Counter[int] = Counter()
@@ -57,7 +59,7 @@ class Step:
         if self._planned and not self._callbacks:
             return
         net, self._planned = self._net, True
-        steady = not any(map(may_change_the_net_between_batches, self._callbacks))
+        steady = not self._may_edit
         direct = steady and DirectAdam.fits(net.optimizer_)
         self._update: Callable = (DirectAdam(net.optimizer_) if direct else net.optimizer_).step
         self._named_weights = list(net.get_all_learnable_params())
@@ -65,9 +67,9 @@ class Step:
         if not self._trained:
             raise ValueError(_NOTHING_TO_TRAIN)
         if self._average is not None:
-            self._average.follow(self._trained, net.module_)
+            self._average.follow(self._trained)
         parts = net.module_, net.criterion_
-        tapeable = steady and self._on_cpu and not self._compiled and all(map(is_plain, parts))
+        tapeable = steady and self._can_tape and not self._compiled and all(map(is_plain, parts))
         taped_for = fingerprint(*parts) if tapeable else None
         if taped_for != self._taped_for:
             self._taped_for = taped_for
@@ -90,9 +92,16 @@ class Step:
                 self._show_gradients(callback, batch)
             return loss
 
+        net, average = self._net, self._average
+        if self._callbacks and net.optimizer is None:
+            keep_gates_fast(net.module_, net.optimizer_.param_groups)
+        if average is not None and self._may_edit:
+            average.drop_edited()
         self._update(closure)
-        if self._average is not None:
-            self._average.update()
+        if average is not None:
+            average.update()
+            if self._may_edit:
+                average.mark()
         self._has_stepped = True
         return reports[0]
 

@@ -72,10 +72,12 @@ class Tolerance(Rule):
 
     def fires(self, epoch: Epoch) -> bool:
         self._value = self.measure(epoch)
-        # A model that is stuck far above where it began has not converged.
-        holds = self._value is not None and self._value < self.tol and not _is_raised(epoch)
-        self._streak = self._streak + 1 if holds else 0
+        self._streak = self._streak + 1 if self._holds(epoch) else 0
         return self._streak >= self.patience
+
+    def _holds(self, epoch: Epoch) -> bool:
+        # A model that is stuck far above where it began has not converged.
+        return self._value is not None and self._value < self.tol and not _is_raised(epoch)
 
     def explain(self, epoch: Epoch) -> str:
         return (
@@ -100,8 +102,8 @@ class GradTol(Tolerance):
 class Tol(Tolerance):
     """``|L_prev - L| / max(|L_prev|, min(1, |L_first|)) < tol`` for `patience` epochs.
 
-    L is the training loss. The absolute value keeps a rising loss from passing as converged,
-    and the floor does the same for a loss on a tiny scale.
+    L is the training loss, above that of perfect predictions. The absolute value keeps a rising
+    loss from passing as converged, and the floor does the same for a loss on a tiny scale.
     """
 
     name = StopReason.TOL
@@ -111,14 +113,24 @@ class Tol(Tolerance):
     _previous: float | None = state(default=None)
 
     def measure(self, epoch: Epoch) -> float | None:
-        previous, loss = self._previous, epoch.train_loss
-        self._previous = loss
+        loss = None if epoch.train_loss is None else epoch.train_loss - epoch.least_loss
+        previous, self._previous = self._previous, loss
         if loss is None:
             return None
         if previous is None:
             self._floor = min(1.0, abs(loss))
             return None
         return ratio(abs(previous - loss), max(abs(previous), self._floor))
+
+
+@dataclass
+class AutoGradTol(GradTol):
+    """Also waits while the loss changes by more than `tol`, as it can in a narrow valley."""
+
+    _change: Tol = state(default_factory=lambda: Tol(0.0))
+
+    def _holds(self, epoch: Epoch) -> bool:
+        return (self._change.measure(epoch) or 0.0) < self.tol and super()._holds(epoch)
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ._convergence import Divergence, Tolerance
@@ -57,6 +57,8 @@ class Monitor:
 
 def as_rules(rules: Rule | Iterable[Rule] | None) -> list[Rule]:
     """Read the `rules` argument: one rule, several or none."""
+    reusable = "a list, as the first fit would use up an iterator"
+    require(not isinstance(rules, Iterator), "rules", rules, reusable)
     listed = [] if rules is None else list(rules) if isinstance(rules, Iterable) else [rules]
     allowed = "Rule instances, such as [rules.Patience(5)]"
     require(all(isinstance(rule, Rule) for rule in listed), "rules", rules, allowed)

@@ -88,6 +88,8 @@ class Epoch:
         The step size at the start of the epoch.
     seconds, elapsed : float
         Time taken by this epoch, and since ``fit`` was called.
+    least_loss : float
+        The training loss of perfect predictions, which is not zero under a Poisson loss.
     """
 
     number: int
@@ -103,6 +105,7 @@ class Epoch:
     lr: float | None = None
     seconds: float = 0.0
     elapsed: float = 0.0
+    least_loss: float = 0.0
 
     @property
     def monitored(self) -> tuple[str, float]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ._convergence import GradTol, MaxIter, MaxTime, ParamTol, Tol
+from ._convergence import AutoGradTol, GradTol, MaxIter, MaxTime, ParamTol, Tol
 from ._generalisation import Patience
 from ._monitor import Monitor
 from ._rule import Rule
@@ -36,8 +36,9 @@ class StopSettings:
                 )
         if validated and self.patience is not None:
             chosen.insert(0, Patience(self.patience, self.min_delta))
-        automatic = None if validated else _AUTO_GRAD_TOL
-        grad_tol = automatic if self.grad_tol == "auto" else self.grad_tol
+        if self.grad_tol == "auto" and not validated:
+            chosen.append(AutoGradTol(_AUTO_GRAD_TOL, self.tol_patience))
+        grad_tol = None if self.grad_tol == "auto" else self.grad_tol
         for kind, tol in ((GradTol, grad_tol), (Tol, self.tol), (ParamTol, self.param_tol)):
             if tol is not None:
                 chosen.append(kind(tol, self.tol_patience))

@@ -31,7 +31,7 @@ from support import (
 from torch import optim
 
 from sklearn_estop import rules
-from sklearn_estop._training.snapshot import Snapshot
+from sklearn_estop._model.snapshot import Snapshot
 
 X, Y = values(40)
 kinds = st.sets(st.sampled_from(Stateful.KINDS)).map(sorted)

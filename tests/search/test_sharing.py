@@ -18,8 +18,8 @@ from support import NOISY_LABELS, NOISY_X, PATIENT, PINNED, compare, dropping, p
 from torch import nn
 
 from sklearn_estop import EarlyStoppingClassifier, EarlyStoppingSearchCV
+from sklearn_estop._model.snapshot import Snapshot
 from sklearn_estop._search.fold import Fold
-from sklearn_estop._training.snapshot import Snapshot
 
 X, LABELS = NOISY_X, NOISY_LABELS
 PATIENCE = {"patience": [1, 3, 6]}

@@ -63,7 +63,7 @@ def in_module(action):
 
 
 def in_scorer(action):
-    act = after(8, action)
+    act = after(1 + 8, action)  # the starting weights are scored too
     return {"scoring": lambda model, X, y: act() or model.score(X, y)}
 
 

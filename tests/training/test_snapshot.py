@@ -20,9 +20,10 @@ from hypothesis.stateful import (
 from support import Stateful, seeded, state_of, values
 from torch import nn, optim
 
-from sklearn_estop._training import snapshot as snapshots
+from sklearn_estop._model.snapshot import Snapshot
+from sklearn_estop._training import snapshot_file as snapshots
 from sklearn_estop._training.optimizers import build_optimizer
-from sklearn_estop._training.snapshot import FileSnapshot, Snapshot
+from sklearn_estop._training.snapshot_file import FileSnapshot
 
 X, Y = map(torch.from_numpy, values(12))
 OPTIMIZERS = [optim.SGD, optim.Adam, optim.AdamW, optim.RMSprop, optim.Adagrad, optim.LBFGS]

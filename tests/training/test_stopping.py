@@ -26,11 +26,11 @@ X, Y = values()
 
 
 class Scripted(nn.MSELoss):
-    """Trains as usual, and gives the listed validation losses."""
+    """Trains as usual, and gives the listed validation losses, after a high one at the start."""
 
     def __init__(self, losses):
         super().__init__()
-        self.losses = iter(losses)
+        self.losses = iter([99, *losses])
 
     def forward(self, predicted, target):
         if torch.is_grad_enabled():
@@ -41,6 +41,12 @@ class Scripted(nn.MSELoss):
 def scripted(losses, **params):
     settings = {"max_iter": len(losses), "callbacks": [Trajectory()]} | params
     return regressor(criterion=Scripted, criterion__losses=losses, **settings)
+
+
+def scorer_of(scores):
+    """The first is that of the starting weights."""
+    remaining = iter(scores)
+    return lambda *_: next(remaining)
 
 
 def assert_ended(estimator, reason, n_iter, best_iter):
@@ -97,13 +103,12 @@ def test_min_delta_steers_patience_only():
 def test_a_flat_curve_returns_the_first_epoch(value, scorer):
     estimator = scripted([value] * 9, patience=3)
     if scorer:
-        estimator = scripted(range(9, 0, -1), patience=3, scoring=lambda *_: value)
+        estimator = scripted(range(9, 0, -1), patience=3, scoring=scorer_of([-9] + [value] * 9))
     assert_ended(estimator.fit(X, Y), "patience", 4, 1)
 
 
 def test_a_scorer_that_turns_nan_counts_as_no_gain():
-    scores = iter([1, 2, math.nan, math.nan])
-    estimator = scripted([1] * 9, patience=2, scoring=lambda *_: next(scores))
+    estimator = scripted([1] * 9, patience=2, scoring=scorer_of([0, 1, 2, math.nan, math.nan]))
     assert_ended(estimator.fit(X, Y), "patience", 4, 2)
 
 

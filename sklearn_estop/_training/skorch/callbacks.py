@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from skorch import callbacks as builtin
 from skorch.callbacks import Callback
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_grad_computed")
 
@@ -56,6 +57,25 @@ def needs_batch_rows(callback: Callback, training: bool) -> bool:
     """Whether the history must have a row for each batch, as in skorch."""
     reads_rows = isinstance(callback, builtin.PassthroughScoring)
     return reads_rows or any(listens(callback, hook, training) for hook in BATCH_HOOKS[:2])
+
+
+def reads_batches(callback: Callback, training: bool) -> bool:
+    """Whether it may read a batch's loss or y, for which a GPU must wait."""
+    follows_clock = type(callback) is builtin.LRScheduler and not isinstance(
+        callback.lr_scheduler_, ReduceLROnPlateau
+    )
+    return needs_batch_rows(callback, training) and not follows_clock
+
+
+def steers_steps(callback: Callback) -> bool:
+    """Whether it sets the step size, or counts on the steps being those of the optimizer."""
+    is_scheduler = isinstance(callback, builtin.LRScheduler)
+    return is_scheduler or any(listens(callback, hook, True) for hook in BATCH_HOOKS)
+
+
+def may_edit_weights(callback: Callback) -> bool:
+    is_builtin = type(callback).__module__.startswith("skorch.callbacks")
+    return not is_builtin or isinstance(callback, builtin.ParamMapper)
 
 
 def may_change_the_net_between_batches(callback: Callback) -> bool:

@@ -8,10 +8,10 @@ from typing import Any
 from skorch import callbacks as builtin
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from ..._model.snapshot import Snapshot
 from ...rules._record import Epoch
 from ..batches import Batches
 from ..hooks import Hook
-from ..snapshot import Snapshot
 from ..state import TrainState
 from .net import CallbackStop
 

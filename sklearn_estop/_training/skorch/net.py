@@ -7,23 +7,27 @@ from operator import mul
 from typing import Any
 
 import torch
-from skorch.callbacks import Callback, LRScheduler
+from skorch.callbacks import Callback, LRScheduler, PrintLog
 from skorch.history import History
 from torch import Tensor, nn
 
 from ..._mlp import MLP
 from ..._model.build import build_part
+from ..._model.copying import rebound
 from ..._model.head import Head
 from ..._model.inputs import InputSpec
+from ..._model.snapshot import Snapshot
+from ..._own_code import has_own_code
 from ..._storage.plain import optimizer_state
 from ...rules._record import Stop, StopReason
 from .. import defaults
 from ..batches import Batch
 from ..loss import Loss, default_criterion, n_outputs_for
-from ..optimizers import build_optimizer, load_groups, load_moments
+from ..optimizers import build_optimizer, has_modes, load_groups, load_moments
+from ..pinned_norms import norms_in_eval_mode, pin_norms
 from ..settings import NetSettings
-from ..snapshot import Snapshot
-from .callbacks import copy_callbacks, needs_batch_rows, rebind_schedulers
+from .callbacks import copy_callbacks, needs_batch_rows, reads_batches, rebind_schedulers
+from .portable import portable
 from .predicting import PredictingNet
 from .saved import SavedNet
 
@@ -58,10 +62,11 @@ class Net(PredictingNet):
         params = settings.as_params()
         params |= copy_callbacks({k: v for k, v in params.items() if k.startswith("callbacks")})
         params |= {"module": MLP if settings.module is None else settings.module}
-        net = cls(**params, train_split=None, verbose=0, device=inputs.device)
+        net = cls(**params, train_split=None, verbose=0, device=str(inputs.device))
         net.settings_, net.inputs_, net.head_, net.ready_ = settings, inputs, head, ready
         net.n_features_, net.n_rows_ = n_features, n_rows
         net.initialize()
+        net.verbose = int(any(isinstance(callback, PrintLog) for _, callback in net.callbacks_))
         net.built_ = {"built_", *(name for name in vars(net) if "__" not in name)}
         return net
 
@@ -126,7 +131,8 @@ class Net(PredictingNet):
                     callback.initialize()
         if same_problem and keep_moments:
             load_moments(optimizer, saved.optimizer, weights)
-        if {inputs.device.type, old.inputs.device.type} != {"cpu"}:
+        moments = (part for state in optimizer.state.values() for part in state.values())
+        if inputs.device.type != "cpu" or any(torch.is_tensor(m) and not m.is_cpu for m in moments):
             optimizer.load_state_dict(optimizer.state_dict())  # follows the weights
         return net
 
@@ -134,7 +140,7 @@ class Net(PredictingNet):
         return name not in self.built_ and not name.startswith("callbacks__")
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.save().to_plain()
+        return portable(self.save().to_plain(), {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = Net.restore(SavedNet.from_plain(state)).__dict__
@@ -170,24 +176,26 @@ class Net(PredictingNet):
             "n_outputs": n_outputs_for(self.head_, self.criterion),
         }
         options = self.get_params_for("module")
-        self.module_ = build_part("module", self.module, options, sizes)
+        self.ready_["copies"] = copies = {}  # for a criterion that refers to the module's layers
+        self.module_ = build_part("module", self.module, options, sizes, copies)
         if not isinstance(self.module_, nn.Module):
             raise TypeError(f"module must build a torch.nn.Module; it returned {self.module_!r}.")
         return self
 
     def initialize_criterion(self) -> "Net":
         ready = self.ready_.pop("criterion", None)
-        self.criterion_ = self._new_criterion() if ready is None else ready
+        copies = self.ready_.pop("copies", {})
+        self.criterion_ = self._new_criterion(copies) if ready is None else ready
         if "criterion" not in self.prefixes_:  # skorch registers modules, but not functions
             self.prefixes_ = [*self.prefixes_, "criterion"]
         return self
 
-    def _new_criterion(self) -> Any:
+    def _new_criterion(self, copies: dict[int, Any]) -> Any:
         options = self.get_params_for("criterion")
         given = default_criterion(self.head_) if self.criterion is None else self.criterion
         if not isinstance(given, type | nn.Module):
-            return partial(given, **options) if options else given
-        criterion = build_part("criterion", given, options, {})
+            return rebound(partial(given, **options) if options else given, copies)
+        criterion = build_part("criterion", given, options, {}, copies)
         weights = [weight for weight in self.module_.parameters() if weight.is_floating_point()]
         if weights and isinstance(criterion, nn.Module):
             criterion.to(weights[0].dtype)
@@ -217,10 +225,31 @@ class Net(PredictingNet):
         """The module's and the criterion's, frozen ones too."""
         return [weight for _, weight in self.get_all_learnable_params()]
 
+    def trained_weights(self) -> list[Tensor]:
+        groups = self.optimizer_.param_groups
+        return [weight for group in groups for weight in group["params"] if weight.requires_grad]
+
+    def has_own_code(self) -> bool:
+        return has_own_code([self.module_, self.criterion_, type(self.optimizer_), self.callbacks_])
+
     def set_mode(self, training: bool) -> None:
         for part in (self.module_, self.criterion_):
             if isinstance(part, nn.Module):
                 part.train(training)
+        if training:
+            self.pin_norms()
+
+    def note_pinned_norms(self) -> None:
+        """Remember the normalising layers that the user gave in eval mode."""
+        if found := norms_in_eval_mode(self.module_):
+            self.norms_in_eval_mode_ = found
+
+    def pin_norms(self) -> None:
+        pin_norms(self.module_, getattr(self, "norms_in_eval_mode_", {}))
+
+    def set_optimizer_mode(self, training: bool) -> None:
+        if has_modes(self.optimizer_):
+            getattr(self.optimizer_, "train" if training else "eval")()
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.module_, self.criterion_)
@@ -250,13 +279,15 @@ class Net(PredictingNet):
         Batches of no epoch are not `observed`. Returns the mean loss, and the first batch's.
         """
         prefix = "train" if training else "valid"
-        callbacks, unit = self.callbacks_ if observed else [], loss.unit or 1.0
+        callbacks, unit = self.callbacks_ if observed else [], loss.units.factor or 1.0
         watched = any(needs_batch_rows(callback, training) for _, callback in callbacks)
+        read = watched and any(reads_batches(callback, training) for _, callback in callbacks)
         losses, sizes = [], []
         for batch in batches:
             size = batch.y.shape[0]
             if watched:
-                seen = {"batch": (batch.x, loss.original_target(batch.y)), "training": training}
+                target = loss.original_target(batch.y) if read else batch.y
+                seen = {"batch": (batch.x, target), "training": training}
                 self.notify("on_batch_begin", **seen)
             if callbacks and self.module_.training != training:
                 self.set_mode(training)  # a callback has predicted
@@ -264,7 +295,9 @@ class Net(PredictingNet):
             losses.append(value)
             sizes.append(size)
             if watched:
-                self.history.record_batch(f"{prefix}_loss", unit * float(value))
+                self.history.record_batch(
+                    f"{prefix}_loss", unit * (float(value) if read else value)
+                )
                 self.history.record_batch(f"{prefix}_batch_size", size)
                 self.notify(
                     "on_batch_end", loss=torch.as_tensor(unit * value), y_pred=output, **seen
@@ -273,5 +306,8 @@ class Net(PredictingNet):
             self.history.record(f"{prefix}_batch_count", len(sizes))
         if torch.is_tensor(losses[0]):
             losses = torch.stack(losses).tolist()
+            rows = self.history[-1]["batches"][-len(losses) :] if watched else []
+            for row, value in zip(rows, losses, strict=False):
+                row[f"{prefix}_loss"] = unit * value
         totals = losses if loss.sums else map(mul, losses, sizes)
         return unit * sum(totals) / sum(sizes), losses[0] * unit / (sizes[0] if loss.sums else 1)

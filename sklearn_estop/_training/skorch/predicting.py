@@ -5,16 +5,19 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from skorch import NeuralNet
 from skorch.dataset import Dataset
 from torch import Tensor
 
+from ..._mlp import MLP
 from ..._model.head import Head
-from ..._model.inputs import InputSpec
+from ..._model.inputs import InputSpec, call, map_inputs
 from ..._model.predictor import Predictor
 from ..batches import ArrayBatches
+from ..loss import Loss
 
 
 class PredictingNet(NeuralNet):
@@ -26,6 +29,25 @@ class PredictingNet(NeuralNet):
     @property
     def predictor(self) -> Predictor:
         return Predictor(self.module_, self.inputs_, self.head_)  # a callback may replace a part
+
+    def new_loss(self, head: Head | None = None) -> Loss:
+        is_built_in = type(self.module_) is MLP
+        return Loss(self.criterion_, head or self.head_, self.criterion is None, is_built_in)
+
+    def infer(self, x: Any, **fit_params: Any) -> Any:
+        """Call the module on a batch of skorch's own iterator, as `loss_scoring` does."""
+        arrays = map_inputs(lambda part: torch.as_tensor(part).numpy(force=True), x)
+        with torch.set_grad_enabled(torch.is_grad_enabled() or self.inputs_.needs_grad):
+            return call(self.module_, self.inputs_.tensors(arrays))
+
+    def get_loss(self, y_pred: Any, y_true: Any, X: Any = None, training: bool = False) -> Tensor:
+        """Return the loss as the history has it, for class numbers or values in the units of y."""
+        loss, y = self.new_loss(), torch.as_tensor(y_true).numpy(force=True)
+        target = loss.target_tensor(y, self.inputs_)
+        value = loss(y_pred := _moved(y_pred, target.device), target, None, training)
+        if loss.units.factor is None:
+            return torch.as_tensor(loss.reported(value, y_pred, target, None))
+        return value * loss.units.factor
 
     def forward_iter(self, X: Any, training: bool = False, device: Any = "cpu") -> Iterator[Any]:
         """Yield the module's output for each chunk of X. Scoring callbacks swap in a cache."""

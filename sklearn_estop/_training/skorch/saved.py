@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch import nn
 
 from ..._model.activation import Activation
-from ..._model.build import copy_module
+from ..._model.copying import copy_module
 from ..._model.head import Head
 from ..._model.inputs import InputSpec
 from ..._model.predictor import Predictor
@@ -50,19 +49,21 @@ class SavedNet:
             callbacks=copy_callbacks(self.callbacks),
         )
 
+    def on(self, device: torch.device) -> "SavedNet":
+        """Return a copy that predicts on this device."""
+        moved = self.copy()
+        inputs = replace(moved.predictor.inputs, device=device)
+        predictor = Predictor(moved.predictor.module.to(device), inputs, moved.predictor.head)
+        return replace(moved, predictor=predictor)
+
     def to_plain(self) -> dict[str, Any]:
         module, inputs, head = self.predictor.module, self.predictor.inputs, self.predictor.head
-        criterion, memo = self.criterion, dict[int, Any]()
-        if inputs.device != _CPU:
-            module, criterion = copy_module(module, memo).cpu(), copy_module(criterion, memo)
-            criterion = criterion.cpu() if isinstance(criterion, nn.Module) else criterion
         state = {name: value for name, value in vars(self).items() if name != "predictor"}
         return stamped(state) | {
             "module": plain.module_to_plain(module),
             "inputs": plain.to_plain(vars(inputs)),
             "head": vars(head) | {"activation": str(head.activation)},
             "settings": dict(vars(self.settings)),
-            "criterion": criterion,
             "optimizer": plain.to_plain(self.optimizer),
             "history": [row | {"batches": row["batches"][-1:]} for row in self.history],
         }
@@ -72,7 +73,7 @@ class SavedNet:
         """The module returns to its GPU on a machine that has it."""
         state = upgraded("net", stored)
         inputs, head = InputSpec(**plain.from_plain(state.pop("inputs"))), state.pop("head")
-        if inputs.device.type != "cuda" or (inputs.device.index or 0) >= torch.cuda.device_count():
+        if not _exists(inputs.device):
             inputs = replace(inputs, device=_CPU)
         state["predictor"] = Predictor(
             plain.module_from_plain(state.pop("module")).to(inputs.device),
@@ -81,3 +82,8 @@ class SavedNet:
         )
         state["settings"] = NetSettings(**state["settings"])
         return cls(**state | {"optimizer": plain.from_plain(state["optimizer"])})
+
+
+def _exists(device: torch.device) -> bool:
+    backend = getattr(torch, device.type, None)
+    return bool(backend and backend.is_available() and (device.index or 0) < backend.device_count())

@@ -1,0 +1,113 @@
+"""Deep copies of all that a module has learnt."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
+
+from .._fast.private_api import own_tensors
+
+EXTRA = "_extra_state"  # the key that torch's own state_dict uses
+
+
+class Snapshot:
+    """The parameters, buffers and extra state of a module and its criterion at one moment."""
+
+    def __init__(self, module: nn.Module, criterion: object = None) -> None:
+        self._layers = dict(_named_layers(module, criterion))
+        state = self._live_state()
+        self._names = set(state)
+        self._keep(state)
+
+    def fits_the_module(self) -> bool:
+        """Whether it has a value for each weight that its layers now have."""
+        return all(
+            prefix + name in self._names or nn.parameter.is_lazy(weight)
+            for prefix, layer in self._layers.items()
+            for name, weight in layer.named_parameters(recurse=False)
+        )
+
+    def _keep(self, state: dict[str, Any]) -> None:
+        self._state = {
+            key: value.clone() if isinstance(value, Tensor) else copy.deepcopy(value)
+            for key, value in state.items()
+        }
+
+    def state(self) -> dict[str, Any]:
+        return self._state
+
+    def weights_have_moved(self) -> bool:
+        state = self.state()
+        return not all(
+            prefix + name in state and torch.equal(weight, state[prefix + name].to(weight.device))
+            for prefix, layer in self._layers.items()
+            for name, weight in layer.named_parameters(recurse=False)
+            if not nn.parameter.is_lazy(weight)
+        )
+
+    @torch.no_grad()
+    def restore(self, state: dict[str, Any] | None = None) -> None:
+        """Write the state, or another snapshot's, in place, which keeps tied weights tied."""
+        state = self.state() if state is None else state
+        for prefix, layer in self._layers.items():
+            for name, live in own_tensors(layer).items():
+                kept = state.get(prefix + name, live)
+                if kept is live:
+                    continue
+                if live is not None and kept is not None and _same_layout(live, kept):
+                    live.copy_(kept)
+                elif isinstance(live, nn.Parameter):
+                    live.data = live.data if kept is None else kept.clone()
+                else:  # a buffer that the module has since set, unset or resized
+                    setattr(layer, name, None if kept is None else kept.clone())
+            if prefix + EXTRA in state:
+                layer.set_extra_state(copy.deepcopy(state[prefix + EXTRA]))
+
+    def _live_state(self) -> dict[str, Any]:
+        state: dict[str, Any] = {}
+        for prefix, layer in self._layers.items():
+            for name, tensor in own_tensors(layer).items():
+                if tensor is None or not nn.parameter.is_lazy(tensor):
+                    state[prefix + name] = None if tensor is None else tensor.detach()
+            if type(layer).get_extra_state is not nn.Module.get_extra_state:
+                state[prefix + EXTRA] = layer.get_extra_state()
+        return state
+
+
+@contextmanager
+def leaving_no_trace(module: nn.Module, criterion: object = None) -> Iterator[None]:
+    """Undo what a module learns from the rows that it is shown, as a quantisation observer does.
+
+    Plain attributes go back too, as one may say that a buffer is filled. Lazy layers stay built.
+    """
+    snapshot = Snapshot(module, criterion)
+    attributes = {
+        layer: dict(vars(layer))
+        for _, layer in _named_layers(module, criterion)
+        if not isinstance(layer, LazyModuleMixin | torch.jit.ScriptModule)
+    }
+    try:
+        yield
+    finally:
+        for layer, before in attributes.items():
+            now = vars(layer)
+            kept = {name: before[name] for name in now if name in before}
+            now.clear()
+            now.update(kept)
+        snapshot.restore()
+
+
+def _named_layers(module: nn.Module, criterion: object) -> Iterator[tuple[str, nn.Module]]:
+    roots = {"": module} | ({"criterion_": criterion} if isinstance(criterion, nn.Module) else {})
+    for prefix, root in roots.items():
+        for name, layer in root.named_modules(prefix=prefix):
+            yield (f"{name}." if name else ""), layer
+
+
+def _same_layout(live: Tensor, kept: Tensor) -> bool:
+    expanded = live.layout == torch.strided and 0 in live.stride()  # cannot be written to
+    return live.shape == kept.shape and live.dtype == kept.dtype and not expanded

@@ -1,0 +1,167 @@
+"""Chooses `lr="auto"` for the user's module, by trying single steps on a few training rows.
+
+The size of a module does not say how far a step moves it; a trial does. The rate is the largest at
+which one step changes no layer's output by much more than that output's size, and does no harm to
+the loss on other rows. The step size benchmark chose the bounds.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from skorch.callbacks import Callback
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LRScheduler
+
+from .._model.activation import watching_layers
+from .._model.head import main_output
+from .._model.inputs import call, map_inputs
+from .._model.snapshot import leaving_no_trace
+from .batches import Batch, Batches
+from .defaults import AUTO_LR, count_weights, largest_lr
+from .loss import Loss
+from .seeding import Purpose, Seeds
+from .skorch.net import Net
+
+_MOST_CHANGE = 1.2
+_MOST_HARM = 0.1
+_SMALLEST_LR = 1e-6
+_BISECTIONS = 6
+_MOST_ROWS = 128
+# A layer that starts at or near zero is measured against this share of its input.
+_LEAST_GAIN = 0.3
+
+
+def choose_lr(net: Net, loss: Loss, train: Batches, seeds: Seeds) -> None:
+    """Set the rate in the first epoch, and lower it if need be when layers are unfrozen."""
+    groups = [group for group in net.optimizer_.param_groups if AUTO_LR in group]
+    if not groups or (n_weights := count_weights(net.module_)) <= groups[0][AUTO_LR][1]:
+        return
+    before, tried_on = groups[0][AUTO_LR]
+    schedules, lr = list(_schedules([callback for _, callback in net.callbacks_])), before
+    if not _set_by_callback(groups[0], before, schedules):
+        weights = [weight for group in groups for weight in group["params"] if weight.requires_grad]
+        with leaving_no_trace(net.module_, net.criterion_):
+            trial = _Trial(net, loss, train, seeds, weights)
+            lr = trial.largest_safe_lr(before if tried_on else largest_lr(net.n_rows_))
+    for place, group in enumerate(net.optimizer_.param_groups):
+        if AUTO_LR in group:
+            group[AUTO_LR] = lr, n_weights
+            group.update({key: group[key] / before * lr for key in {"lr", "initial_lr"} & {*group}})
+            for schedule in schedules:
+                _rescale(schedule, place, lr / before)
+
+
+class _Trial:
+    """Steps along the sign of one batch's gradient, as Adam first does, and watches another."""
+
+    def __init__(
+        self, net: Net, loss: Loss, train: Batches, seeds: Seeds, weights: list[Tensor]
+    ) -> None:
+        self._net, self._loss, self._seeds, self._weights = net, loss, seeds, weights
+        size = min(net.batch_size, len(train), _MOST_ROWS)
+        rows = seeds.generator(Purpose.TRIAL).choice(len(train), 2 * size, len(train) < 2 * size)
+        self._stepped, self._watched = train.batches([size, size], rows)
+        self._lr, self._signs = 0.0, list[Tensor]()
+
+    def largest_safe_lr(self, upper: float) -> float:
+        if not self._weights:
+            return upper
+        self._aim()
+        self._move_to(_SMALLEST_LR)  # now gradients pass the layers that start at zero
+        self._aim()
+        self._loss_before, self._before = self._watch()
+        if self._is_safe(upper):
+            return upper
+        lower = _SMALLEST_LR
+        for _ in range(_BISECTIONS):
+            middle = math.sqrt(lower * upper)
+            lower, upper = (middle, upper) if self._is_safe(middle) else (lower, middle)
+        return lower
+
+    def _aim(self) -> None:
+        with self._seeds.globally(Purpose.TRIAL, own_code=self._net.has_own_code()):
+            value = self._forward(self._stepped)[0]
+            grads: Any = [None] * len(self._weights)
+            if value.requires_grad:
+                grads = torch.autograd.grad(value, self._weights, allow_unused=True)
+        self._lr, self._signs = (
+            0.0,
+            [
+                torch.zeros_like(weight) if grad is None else grad.to_dense().nan_to_num().sgn()
+                for weight, grad in zip(self._weights, grads, strict=True)
+            ],
+        )
+
+    @torch.no_grad()
+    def _move_to(self, lr: float) -> None:
+        for weight, sign in zip(self._weights, self._signs, strict=True):
+            weight.add_(sign, alpha=self._lr - lr)
+        self._lr = lr
+
+    def _is_safe(self, lr: float) -> bool:
+        self._move_to(lr)
+        value, layers = self._watch()
+        harm = value - self._loss_before
+        # Pairs of another shape are of layers that see a varying part of the rows, as experts do.
+        return not harm > _MOST_HARM * max(abs(self._loss_before), 0.2) and not any(
+            now.shape == then.shape and not _size(now - then) <= _MOST_CHANGE * size
+            for (now, _), (then, size) in zip(layers, self._before, strict=False)
+            if size > 0
+        )
+
+    def _watch(self) -> tuple[float, list[tuple[Tensor, float]]]:
+        """Return the loss, and each layer's output with the size to measure its change against."""
+        layers: list[tuple[Tensor, float]] = []
+
+        def note(layer: nn.Module, arguments: Any, output: Any) -> None:
+            output = output[0] if isinstance(output, tuple) and output else output
+            if _is_dense(output) and any(True for _ in layer.parameters()):
+                inputs = max((_size(x) for x in arguments if _is_dense(x)), default=0.0)
+                layers.append((output.detach().clone(), max(_size(output), _LEAST_GAIN * inputs)))
+
+        net = self._net
+        with (
+            self._seeds.globally(Purpose.TRIAL, own_code=net.has_own_code()),  # the same dropout
+            watching_layers(net.module_, note),
+        ):
+            value, output = self._forward(self._watched)
+        output = main_output(output).detach()
+        return value.item(), [*layers, (output, max(_size(output), _LEAST_GAIN))]
+
+    def _forward(self, batch: Batch) -> tuple[Tensor, Any]:
+        output = call(self._net.module_, map_inputs(Tensor.clone, batch.x))  # it may write to them
+        return self._loss(output, batch.y, batch.weight, training=True), output
+
+
+def _is_dense(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point() and value.layout == torch.strided
+
+
+def _size(values: Tensor) -> float:
+    return float(values.detach().float().norm()) / math.sqrt(max(1, values.numel()))
+
+
+def _schedules(value: Any) -> Iterator[Any]:
+    """Yield torch's schedulers in callbacks, and those that they chain."""
+    if isinstance(value, LRScheduler):
+        yield value
+    if isinstance(value, LRScheduler | Callback):
+        value = list(vars(value).values())
+    for item in value if isinstance(value, list | tuple) else ():
+        yield from _schedules(item)
+
+
+def _set_by_callback(group: dict, lr: float, schedules: list[Any]) -> bool:
+    """Whether a callback names rates of its own, as cyclic schedules do, in place of factors."""
+    if not schedules:
+        return bool(group["lr"] != lr)
+    has_own_peak = "max_lr" in group or any({"max_lr", "max_lrs"} & {*vars(s)} for s in schedules)
+    return has_own_peak or not math.isclose(group.get("initial_lr", lr), lr)
+
+
+def _rescale(schedule: Any, place: int, factor: float) -> None:
+    if hasattr(schedule, "base_lrs"):
+        schedule.base_lrs[place] *= factor
+    schedule.get_last_lr()[place] = schedule.optimizer.param_groups[place]["lr"]

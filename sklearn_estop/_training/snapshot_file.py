@@ -1,0 +1,89 @@
+"""A snapshot on disk."""
+
+import io
+import os
+import pickle
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import torch
+from torch import nn
+
+from .._model.snapshot import EXTRA, Snapshot
+
+FORMAT_VERSION = 1
+
+
+class FileSnapshot(Snapshot):
+    """Its file is replaced atomically, and loads with `weights_only=True`.
+
+    It holds the file open, and so outlasts a cleaner that deletes the folder. `earlier` is the
+    snapshot whose file it replaces.
+    """
+
+    def __init__(
+        self, module: nn.Module, criterion: object, path: Path, epoch: int, earlier: Any = None
+    ) -> None:
+        self.path, self._earlier = path, earlier
+        self._file: BinaryIO
+        self._header = {"format_version": FORMAT_VERSION, "epoch": epoch}
+        super().__init__(module, criterion)
+
+    def _keep(self, state: dict[str, Any]) -> None:
+        # Extra state of the user's own classes would make the whole file unsafe to load.
+        public = self._layers[""].state_dict()
+        pickled = {
+            key: pickle.dumps(value)
+            for key, value in (public | state).items()
+            if key.endswith(EXTRA) and not _loads_safely(value)
+        }
+        contents = {
+            **self._header,
+            "state_dict": {key: value for key, value in public.items() if key not in pickled},
+            "state": {key: value for key, value in state.items() if key not in pickled},
+            "pickled_extra_state": pickled,
+        }
+        unfinished = self.path.with_suffix(".partial")
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with unfinished.open("wb") as file:
+                torch.save(contents, file)
+                file.flush()
+                os.fsync(file.fileno())
+            if os.name == "nt" and self._earlier:  # Windows cannot replace an open file
+                self._earlier._release()
+            unfinished.replace(self.path)
+        except (OSError, RuntimeError) as error:  # torch reports a short write as the latter
+            raise OSError(
+                f"Could not write the snapshot {self.path} ({error.__context__ or error}). Any "
+                "earlier one is intact. Free some space, or choose another snapshot_dir."
+            ) from error
+        finally:
+            with suppress(OSError):
+                unfinished.unlink()
+        self._earlier, self._file = None, self.path.open("rb")
+        self._close = weakref.finalize(self, self._file.close)
+
+    def _release(self) -> None:
+        self._file.seek(0)
+        self._file = io.BytesIO(self._file.read())
+        self._close()
+
+    def delete(self) -> None:
+        self._close()
+        self.path.unlink(missing_ok=True)
+
+    def state(self) -> dict[str, Any]:
+        self._file.seek(0)
+        contents = torch.load(self._file, weights_only=True)
+        pickled = contents["pickled_extra_state"]
+        return contents["state"] | {key: pickle.loads(value) for key, value in pickled.items()}
+
+
+def _loads_safely(value: object) -> bool:
+    buffer = io.BytesIO()
+    torch.save(value, buffer)
+    buffer.seek(0)
+    return not torch.serialization.get_unsafe_globals_in_checkpoint(buffer)
