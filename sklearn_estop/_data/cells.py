@@ -14,7 +14,8 @@ _BLANK = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"}
 # Among numbers these stand for a missing value. Among words they may be a level.
 _BLANK_AMONG_NUMBERS = {"none", "?", "-", "--", "."}
 _TRUTH = {"true": 1.0, "false": 0.0}
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)(?!\d)(.*)")
+_ONE_DIGIT_HOUR = re.compile(r"^([ T])(?=\d:)")
 _DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
 SECONDS_A_DAY = 86_400
 
@@ -46,12 +47,18 @@ def parse_number(text: str) -> float | None:
 def parse_date(text: str) -> float | None:
     if text.lower() in _BLANK_AMONG_NUMBERS:
         return math.nan
+    if not (parts := _YEAR_FIRST.fullmatch(text)):
+        return None
+    year, _, month, day, time = parts.groups()
+    time = _ONE_DIGIT_HOUR.sub(r"\g<1>0", time)
     try:
-        moment = datetime.datetime.fromisoformat(text) if _ISO_DATE.match(text) else None
+        moment = datetime.datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}{time}")
     except ValueError:
         return None
-    if moment is None:
-        return None
+    return days_since_1970(moment)
+
+
+def days_since_1970(moment: datetime.datetime) -> float:
     return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp() / SECONDS_A_DAY
 
 

@@ -39,18 +39,18 @@ def find_repeats(X: Any, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarra
     n_distinct = n_single + len(first)
     few = n_distinct <= max(_FEW_DISTINCT_ROWS, n_rows / _MANY_REPEATS)
     if not (few and n_single <= 0.02 * n_rows):
-        parts = [part.values if isinstance(part, Table) else part for part in _parts(X)]
         everyone = np.arange(n_rows) if rows is None else rows
-        is_copy[repeated] = ~_likely_by_chance(parts, everyone, everyone[repeated[first]])[inverse]
+        by_chance = likely_by_chance(parts_of(X), everyone, everyone[repeated[first]])
+        is_copy[repeated] = ~by_chance[inverse]
     return originals, is_copy
 
 
-def _parts(X: Any) -> list[Any]:
+def parts_of(X: Any) -> list[Any]:
     return [X[key] for key in sorted(X)] if type(X) is dict else [X]
 
 
 def hash_rows(X: Any, rows: np.ndarray | None = None) -> np.ndarray:
-    generator, parts = np.random.default_rng(0), _parts(X)
+    generator, parts = np.random.default_rng(0), parts_of(X)
     hashes = np.zeros(parts[0].shape[0] if rows is None else len(rows), dtype=np.uint64)
     for part in parts:
         if sparse.issparse(part):
@@ -82,10 +82,16 @@ def _level_hashes(table: Table) -> dict[int, np.ndarray]:
     }
 
 
-def _likely_by_chance(parts: list[Any], everyone: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Whether each row would be expected to occur if the columns were drawn independently."""
-    expected = np.full(len(rows), float(len(everyone)))
-    for part in parts:
+def likely_by_chance(
+    parts: list[Any], everyone: np.ndarray, rows: np.ndarray, n_others: float | None = None
+) -> np.ndarray:
+    """Whether each row would be expected to occur if the columns were drawn independently.
+
+    That is among `everyone`, or among `n_others` more rows, of which the row itself is not one.
+    """
+    expected = np.full(len(rows), float(len(everyone) if n_others is None else n_others))
+    itself = n_others is not None
+    for part in (part.values if isinstance(part, Table) else part for part in parts):
         if sparse.issparse(part):
             expected *= _chance_of_sparse_rows(part[everyone], np.searchsorted(everyone, rows))
             continue
@@ -93,7 +99,7 @@ def _likely_by_chance(parts: list[Any], everyone: np.ndarray, rows: np.ndarray) 
             column = part[:, *cell]
             ordered, values = np.sort(column[everyone]), column[rows]
             equals = np.searchsorted(ordered, values, "right") - np.searchsorted(ordered, values)
-            expected *= equals / len(everyone)
+            expected *= (equals - itself) / len(everyone)
             if expected.max() < _EXPECTED_BY_CHANCE:
                 break
     return expected >= _EXPECTED_BY_CHANCE

@@ -5,24 +5,15 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
+from .frames import is_frame, is_series, without_views
 from .table import Table, read_array, read_frame
 
 _CHUNK_CELLS = 2**18
 _LARGEST = float(np.finfo(np.float32).max)
-
-
-def is_frame(X: Any) -> bool:
-    # Asking narwhals about an array takes as long as predicting one row.
-    return not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X)
-
-
-def is_series(X: Any) -> bool:
-    return nw.dependencies.is_into_series(X)
 
 
 def is_named_inputs(X: Any) -> bool:
@@ -43,13 +34,15 @@ def indexable(X: Any) -> Any:
         return X
     if is_named_inputs(X):
         return {key: indexable(part) for key, part in X.items()}
+    if is_frame(X) or is_series(X):
+        return without_views(X)
     if hasattr(X, "detach"):  # a tensor; NumPy has no bfloat16
         X = X.detach().cpu()
         if "sparse" in str(X.layout):
             entries = X.to_sparse_coo().coalesce()
             return sparse.csr_array((entries.values().numpy(), entries.indices().numpy()), X.shape)
         return (X.float() if X.is_floating_point() and X.element_size() < 4 else X).numpy()
-    if isinstance(X, list) or is_frame(X) or is_series(X):
+    if isinstance(X, list):
         return X
     return list(X) if isinstance(X, tuple) else np.asarray(X)
 
@@ -76,16 +69,6 @@ def take(X: Any, rows: np.ndarray | slice) -> Any:
     if isinstance(X, np.ndarray | Table) or sparse.issparse(X):
         return X[rows]
     return _safe_indexing(X, rows)  # documented by scikit-learn, despite its name
-
-
-def concatenate(first: Any, second: Any) -> Any:
-    if is_named_inputs(first):
-        return {key: concatenate(part, second[key]) for key, part in first.items()}
-    if sparse.issparse(first) or sparse.issparse(second):
-        return sparse.vstack([sparse.csr_array(first), sparse.csr_array(second)], format="csr")
-    if is_frame(first):
-        return nw.concat([nw.from_native(first), nw.from_native(second)]).to_native()
-    return [*first, *second] if isinstance(first, list) else np.concatenate([first, second])
 
 
 def read_table(X: Any, name: str = "X") -> Any:

@@ -12,7 +12,8 @@ from scipy import sparse
 from .._warnings import warn
 from . import split
 from .copies import hash_rows
-from .features import concatenate, is_frame, is_named_inputs, take
+from .features import is_named_inputs, take
+from .frames import is_frame
 from .table import Table, read_array, read_frame
 
 
@@ -50,11 +51,19 @@ class Sample:
             raise ValueError(f"{name} must give some row a non-zero weight, but all are zero.")
         return self.subset(self.weight > 0)
 
+    def comparable(self) -> tuple[Any, np.ndarray | None]:
+        """Return numbers that are equal where rows of X are, and these rows' places in them."""
+        if _is_comparable(self.features):
+            return self.features, self.rows
+        return _comparable(self.own_X), None
+
     def hashes(self) -> np.ndarray:
         """Return a number for each row, which equal rows share in any table."""
-        if _is_comparable(self.features):
-            return hash_rows(self.features, self.rows)
-        return hash_rows(_comparable(self.own_X))
+        return hash_rows(*self.comparable())
+
+    @property
+    def own_features(self) -> Any:
+        return self.features if self.rows is None else take(self.features, self.rows)
 
     @cached_property
     def own_X(self) -> Any:
@@ -62,13 +71,14 @@ class Sample:
         return take(self.X, np.arange(len(self.y)) if self.rows is None else self.rows)
 
 
-def joined(first: Sample, second: Sample) -> tuple[Any, np.ndarray, np.ndarray | None]:
-    """Return the X, y and weights of both samples."""
+def joined(parts: list[Sample], features: Any) -> Sample:
+    """Return the rows of all `parts`, whose X has been joined into `features`."""
     weight = None
-    if first.weight is not None or second.weight is not None:
-        weights = [np.ones(len(s.y)) if s.weight is None else s.weight for s in (first, second)]
-        weight = np.concatenate(weights)
-    return concatenate(first.own_X, second.own_X), np.concatenate([first.y, second.y]), weight
+    if any(part.weight is not None for part in parts):
+        weight = np.concatenate(
+            [np.ones(len(p.y)) if p.weight is None else p.weight for p in parts]
+        )
+    return Sample(features, features, np.concatenate([part.y for part in parts]), weight)
 
 
 def divide(

@@ -8,7 +8,8 @@ import numpy as np
 
 from .._warnings import warn
 from . import targets
-from .features import is_frame, is_named_inputs
+from .features import is_named_inputs
+from .frames import column_names, is_frame
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Layout:
 
     @classmethod
     def of(cls, X: Any, name: str) -> "Layout":
-        names = list(getattr(X, "column_names", X.columns)) if is_frame(X) else []
+        names = column_names(X) if is_frame(X) else []
         if repeated := [column for column, count in Counter(names).items() if count > 1]:
             raise ValueError(
                 f"{name} has several columns named {repeated}. Rename or drop the duplicates."
@@ -36,6 +37,33 @@ class Layout:
     @property
     def feature_names(self) -> list[str]:
         return [] if self.has_odd_names else self.names
+
+    def check(self, X: Any, name: str, owner: str) -> None:
+        """Refuse an X of another layout, in the words that scikit-learn's checks look for."""
+        if type(X) is np.ndarray and X.shape[1:] == self.row_shape and not self.names:
+            return  # the common case, which must be quick for one row
+        new = Layout.of(X, name)
+        if not _agree(new.row_shape, self.row_shape):
+            raise ValueError(
+                f"The rows of {name} have the layout {new.row_shape}, but the model was fitted on "
+                f"{self.row_shape}."
+            )
+        # Names of different kinds say nothing of each other, and then columns go by position.
+        alike = self.has_odd_names == new.has_odd_names or {*self.names} == {*new.names}
+        if self.names and new.names and alike and self.names != new.names:
+            raise ValueError(f"{name} does not match the fit. {_difference(self, new)}")
+        if self.feature_names and not new.feature_names:
+            warn(
+                f"{name} does not have valid feature names, but {owner} was fitted with feature "
+                "names"
+            )
+        elif new.feature_names and not self.feature_names:
+            warn(f"{name} has feature names, but {owner} was fitted without feature names")
+        if self.n_features not in (None, new.n_features):
+            raise ValueError(
+                f"{name} does not match the fit. X has {new.n_features or 'no fixed number of'} "
+                f"features, but {owner} is expecting {self.n_features} features as input."
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +79,7 @@ class TargetSpec:
         if declared is not None and labels.ndim == 1:
             return cls((), declared, str(labels.dtype))
         classes = targets.find_classes(labels)
+        targets.warn_if_one_hot(labels)
         if labels.ndim == 1:
             targets.refuse_ids_as_classes(len(classes), len(labels))
         return cls(labels.shape[1:], classes, str(labels.dtype))
@@ -76,33 +105,8 @@ class Schema:
     target: TargetSpec
 
     def check(self, X: Any, name: str) -> None:
-        """Refuse an X of another layout, in the words that scikit-learn's checks look for."""
-        fitted = self.layout
-        if type(X) is np.ndarray and X.shape[1:] == fitted.row_shape and not fitted.names:
-            return  # the common case, which must be quick for one row
-        new = Layout.of(X, name)
-        owner = f"EarlyStopping{'Regressor' if self.target.classes is None else 'Classifier'}"
-        if not _agree(new.row_shape, fitted.row_shape):
-            raise ValueError(
-                f"The rows of {name} have the layout {new.row_shape}, but the model was fitted on "
-                f"{fitted.row_shape}."
-            )
-        # Names of different kinds say nothing of each other, and then columns go by position.
-        alike = fitted.has_odd_names == new.has_odd_names or {*fitted.names} == {*new.names}
-        if fitted.names and new.names and alike and fitted.names != new.names:
-            raise ValueError(f"{name} does not match the fit. {_difference(fitted, new)}")
-        if fitted.feature_names and not new.feature_names:
-            warn(
-                f"{name} does not have valid feature names, but {owner} was fitted with feature "
-                "names"
-            )
-        elif new.feature_names and not fitted.feature_names:
-            warn(f"{name} has feature names, but {owner} was fitted without feature names")
-        if fitted.n_features not in (None, new.n_features):
-            raise ValueError(
-                f"{name} does not match the fit. X has {new.n_features or 'no fixed number of'} "
-                f"features, but {owner} is expecting {fitted.n_features} features as input."
-            )
+        kind = "Regressor" if self.target.classes is None else "Classifier"
+        self.layout.check(X, name, f"EarlyStopping{kind}")
 
 
 def _difference(fitted: Layout, new: Layout) -> str:

@@ -1,6 +1,7 @@
 """Chooses the validation rows."""
 
 import copy
+import inspect
 import math
 import warnings
 from collections import deque
@@ -115,13 +116,30 @@ def tail_split(n_rows: int, groups: np.ndarray | None, fraction: float) -> np.nd
     return np.isin(groups, names[latest_first[:count]])
 
 
+def seeded(how: Any, seed: int) -> tuple[Any, bool]:
+    """Return a seeded copy of a splitter, and whether it may still draw from a global generator."""
+    splitter = copy.deepcopy(how)
+    if getattr(splitter, "random_state", 0) is None:
+        object.__setattr__(splitter, "random_state", seed)  # it may be a frozen dataclass
+    if isinstance(how, str) or _is_scikit_learns(kind := type(how)):
+        return splitter, False
+    # A random_state that a class only inherits says nothing of its own draws.
+    declares = "random_state" in inspect.signature(kind.__init__).parameters
+    has_own = declares and hasattr(how, "random_state") and not _is_scikit_learns(kind.__init__)
+    return splitter, not has_own
+
+
+def _is_scikit_learns(code: Any) -> bool:
+    return getattr(code, "__module__", "").startswith("sklearn.")
+
+
 def splitter_split(
     splitter: Any, X: Any, y: np.ndarray, groups: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the training and validation rows of a scikit-learn splitter's last split."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The groups parameter is ignored")  # checked below
-        last = deque(copy.deepcopy(splitter).split(X, y, groups), maxlen=1)
+        last = deque(splitter.split(X, y, groups), maxlen=1)
     if not last or not all(map(len, last[0])):
         raise ValueError(f"validation_split={splitter!r} left one side of the split empty.")
     train, valid = (np.arange(len(y))[side] for side in last[0])

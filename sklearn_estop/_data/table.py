@@ -4,23 +4,28 @@ import datetime
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
-from .cells import SECONDS_A_DAY, as_text, meaning_of, parse_date, parse_number
+from .cells import SECONDS_A_DAY, as_text, days_since_1970, parse_date, parse_number
 
 
 @dataclass(frozen=True)
 class Column:
-    """With `levels`, the column's values are positions in it. Dates are days since 1970."""
+    """With `levels`, the column's values are positions in it. Dates are days since 1970.
+
+    If the levels are periods, such as months, `starts` has the date on which each begins. `kind` is
+    set where an earlier fit has settled what the column holds.
+    """
 
     name: Hashable
     levels: Sequence[str] | None = None
     is_date: bool = False
     is_declared_category: bool = False
+    starts: Mapping[str, float] | None = None
+    kind: str | None = None
 
 
 @dataclass(frozen=True)
@@ -56,31 +61,6 @@ class Table:
         translated[present] = np.array([meaning(text) for text in texts], dtype=float)[inverse]
         return translated
 
-    def look_up(self, position: int, codes: Mapping[str, int], unseen: int) -> np.ndarray:
-        """Map a category's levels to their fitted `codes`.
-
-        A level that is not found is looked up by what it says: a reader that sees only "007"
-        or "True" in a column makes numbers of them, and people type "oslo" for "Oslo".
-        """
-        column = self.columns[position]
-
-        @cache
-        def by_meaning() -> dict[float | str, int]:
-            return {meaning_of(text): code for text, code in codes.items()}
-
-        def code_of(text: str) -> int:
-            if text in codes:
-                return codes[text]
-            if column.levels is None and all(isinstance(key, str) for key in by_meaning()):
-                found = "dates" if column.is_date else "numbers"
-                raise ValueError(
-                    f"Column {column.name!r} holds {found}, but in fit it held text such as "
-                    f"{list(codes)[:3]}. Pass it as it was in fit."
-                )
-            return by_meaning().get(meaning_of(text), unseen)
-
-        return self.translate(position, code_of)
-
     def numbers(self, positions: Sequence[int], dates: bool = False) -> np.ndarray:
         """Return these columns as float64, reading any text in them as numbers or dates."""
         numbers = self.values[:, positions].astype(np.float64, copy=False)
@@ -96,6 +76,8 @@ class Table:
 
 def _strictly(column: Column, dates: bool) -> Any:
     def parse(text: str) -> float:
+        if dates and column.starts:
+            return column.starts[text]
         value = parse_date(text) if dates else parse_number(text)
         if value is None:
             found = f"the text {text!r}"
@@ -180,4 +162,12 @@ def _read_cells(name: Hashable, cells: list[Any]) -> tuple[Column, np.ndarray]:
     levels = sorted({text for text in texts.values() if text is not None})
     positions: dict[str | None, float] = {text: at for at, text in enumerate(levels)}
     codes = {cell: positions.get(text, math.nan) for cell, text in texts.items()}
-    return Column(name, levels), np.fromiter(map(codes.__getitem__, cells), float, len(cells))
+    column = Column(name, levels, starts=_starts(texts))
+    return column, np.fromiter(map(codes.__getitem__, cells), float, len(cells))
+
+
+def _starts(texts: dict[Any, str | None]) -> dict[str, float] | None:
+    pandas = nw.dependencies.get_pandas()
+    if pandas is None or not all(isinstance(c, pandas.Period) for c, t in texts.items() if t):
+        return None
+    return {text: days_since_1970(cell.start_time) for cell, text in texts.items() if text}

@@ -12,8 +12,10 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
 
 from .._memory import require_room
+from .._warnings import warn
 from .cells import as_text
-from .features import indexable, is_frame, is_series
+from .features import indexable
+from .frames import is_frame, is_series
 from .table import read_array, read_frame
 
 _ID_LIKE_FROM_CLASSES = 200
@@ -138,6 +140,15 @@ def find_classes(labels: np.ndarray) -> np.ndarray:
             f"y has only one class, {classes.tolist()}; a classifier needs two or more."
         )
     return classes
+
+
+def warn_if_one_hot(labels: np.ndarray) -> None:
+    if labels.ndim == 2 and len(labels) > 1 and (labels.sum(axis=1) == 1).all():
+        warn(
+            "Each row of y has exactly one 1, like one-hot encoded classes, but a y of several "
+            "columns is multilabel: predict may give a row no label, or several. If each row has "
+            "one class, pass np.argmax(y, axis=1)."
+        )
 
 
 def refuse_ids_as_classes(n_classes: int, n_rows: int) -> None:

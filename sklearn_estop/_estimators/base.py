@@ -101,7 +101,7 @@ class BaseEarlyStopping(BaseEstimator):
             is_chunk=True,
         )
         data = reading.read(settings, earlier, X, y, sample_weight, classes)
-        data = replace(data, train=data.train.without_weightless_rows())
+        data = reading.as_chunk(data)
         if earlier is None:
             if prepares := isinstance(data.preprocessor, TablePreparation):
                 data.preprocessor.set_params(drop_constant=False)

@@ -1,22 +1,23 @@
 """Reads the arguments of `fit`, holds them to what was fitted, and splits them."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from sklearn.base import clone
 
-from .._data import targets
+from .._data import targets, units
 from .._data.features import count_rows, indexable
-from .._data.sample import Sample, divide, joined
+from .._data.sample import Sample, divide
 from .._data.schema import Layout, Schema, TargetSpec
-from .._data.split import read_groups
+from .._data.split import read_groups, seeded
 from .._data.split_record import SplitRecord
 from .._mlp import MLP
 from .._model.probe import require_room_to_train
 from .._preparation import apply
+from .._preparation.rejoining import rejoined
 from .._training.seeding import Purpose, Seeds
 from .._training.settings import Settings
 from .._warnings import warn
@@ -51,9 +52,10 @@ def read(
         sample = _read_like(schema, preprocessor, settings, X, y, weight, "")
         return Data(schema, preprocessor, sample, split=earlier.split)
 
-    X, preprocessor = indexable(X), clone(settings.preprocessor, safe=False)
-    count_rows(X)
-    layout, features = Layout.of(X, "X"), apply.read_for(preprocessor, X)
+    count_rows(X := indexable(X))
+    layout = Layout.of(X, "X")
+    preprocessor = apply.unfitted(settings.preprocessor, layout)
+    features = apply.read_for(preprocessor, X)
     y = _read_y(settings, y, "y")
     target = TargetSpec.of_labels(y, classes) if settings.classifies else TargetSpec(y.shape[1:])
     if settings.net.module is None and not apply.is_users(preprocessor):
@@ -70,7 +72,9 @@ def read_validation(settings: Settings, data: Data, X: Any, y: Any, weight: Any)
             "X_val and y_val must be given together, and sample_weight_val needs both."
         )
     sample = _read_like(data.schema, data.preprocessor, settings, X, y, weight, "_val")
-    return sample.without_weightless_rows("sample_weight_val")
+    sample = sample.without_weightless_rows("sample_weight_val")
+    units.warn_of_other_units(data.train.without_weightless_rows(), sample, not settings.classifies)
+    return sample
 
 
 def _read_like(
@@ -122,11 +126,17 @@ def hold_out(settings: Settings, data: Data, given: Sample | None, groups: Any) 
         train, held = _divide(settings, data, read_groups(groups, len(sample.y)))
     else:
         train, held = sample.without_weightless_rows(), None
-    split = SplitRecord.of(sample, held)
+    split = SplitRecord.of(sample, train, held, data.split)
     indices = None if held is None else split.held
     return _balanced(
         settings, Data(data.schema, data.preprocessor, train, held or given, split, indices)
     )
+
+
+def as_chunk(data: Data) -> Data:
+    """Train on all the rows, as `partial_fit` does, and remember that for a later split."""
+    train = data.train.without_weightless_rows()
+    return replace(data, train=train, split=SplitRecord.of_chunk(data.train, train, data.split))
 
 
 def _divide(
@@ -135,8 +145,10 @@ def _divide(
     how, fraction = settings.validation_split, settings.validation_fraction or 0.0
     classes, seeds = data.schema.target.classes, Seeds(settings.seed, torch.device("cpu"))
     generator = seeds.generator(Purpose.SPLIT)
-    with seeds.globally(Purpose.SPLIT):  # for a splitter without a random_state
-        train, held = divide(data.train, how, fraction, groups, settings.classifies, generator)
+    seed = np.random.SeedSequence([settings.seed, Purpose.SPLIT, 0]).generate_state(1)[0]
+    copy, may_draw_globally = seeded(how, int(seed))
+    with seeds.globally(Purpose.SPLIT) if may_draw_globally else nullcontext():
+        train, held = divide(data.train, copy, fraction, groups, settings.classifies, generator)
     if held is None:
         return train, None
     if data.split is not None:
@@ -152,11 +164,9 @@ def _divide(
 
 def all_rows(settings: Settings, data: Data, given: Sample | None) -> Data:
     """Return what was read, `given` too, as training rows for a fresh preprocessor."""
-    sample, preprocessor = data.train, clone(settings.preprocessor, safe=False)
-    if given is not None:
-        X, y, weight = joined(sample, given)
-        sample = Sample(X, apply.read_for(preprocessor, X), y, weight)
-    return _balanced(settings, Data(data.schema, preprocessor, sample.without_weightless_rows()))
+    parts = [data.train.without_weightless_rows(), *([] if given is None else [given])]
+    preprocessor = apply.unfitted(settings.preprocessor, data.schema.layout)
+    return _balanced(settings, Data(data.schema, preprocessor, rejoined(data.preprocessor, parts)))
 
 
 def _balanced(settings: Settings, data: Data) -> Data:

@@ -3,23 +3,34 @@
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
-from .._data.features import count_rows, indexable, read_numbers, read_table, take, view
+from .._data.features import chunks, count_rows, indexable, read_numbers, read_table, take, view
+from .._data.joining import Apart, join_numbers
 from .._data.sample import Sample
-from .._data.schema import Schema, TargetSpec
+from .._data.schema import Layout, Schema, TargetSpec
 from .._data.table import Table
 from .._memory import require_room
 from .encoders import MOST_ONE_HOT_LEVELS, MOST_RAMPS, MOST_RAMPS_A_COLUMN
+from .seeding import seed as seed
 from .transformer import TablePreparation
 
 _ROWS_TO_FIT_ON = 20_000
+
+
+def unfitted(preprocessor: Any, layout: Layout) -> Any:
+    """Return a copy of the preprocessor, to be fitted on an X of this layout."""
+    preprocessor = clone(preprocessor, safe=False)
+    if type(preprocessor) is TablePreparation:
+        preprocessor._expect(layout)
+    return preprocessor
 
 
 def read_for(preprocessor: Any, X: Any, name: str = "X") -> Any:
     """Check X, and return it in the form that the preprocessor, or else the module, takes."""
     if preprocessor is None:
         return read_numbers(X, name)
-    return read_table(X, name) if isinstance(preprocessor, TablePreparation) else X
+    return X if is_users(preprocessor) else read_table(X, name)
 
 
 def read_like(schema: Schema, preprocessor: Any, X: Any, name: str = "X") -> Any:
@@ -31,8 +42,8 @@ def read_like(schema: Schema, preprocessor: Any, X: Any, name: str = "X") -> Any
 
 
 def is_users(preprocessor: Any) -> bool:
-    """Whether the preprocessor takes X and y as the user gave them."""
-    return not isinstance(preprocessor, TablePreparation | None)
+    """Whether the preprocessor takes X and y as the user gave them, as a subclass of ours does."""
+    return preprocessor is not None and type(preprocessor) is not TablePreparation
 
 
 def fit_transform(
@@ -42,9 +53,9 @@ def fit_transform(
     X, n_rows = train.features, len(train.y)
     if preprocessor is None:
         return view(X, train.rows)
-    if not isinstance(preprocessor, TablePreparation):
+    if is_users(preprocessor):
         try:
-            return _checked(preprocessor.fit_transform(train.own_X, target.decode(train.y)), n_rows)
+            return _fit_users(preprocessor, train, target.decode(train.y))
         except MemoryError as error:
             error.add_note(
                 "The preprocessor's output does not fit in memory. Is an ID column being one-hot "
@@ -54,11 +65,20 @@ def fit_transform(
     rows = np.arange(n_rows) if train.rows is None else train.rows
     if isinstance(X, Table) and X.is_numeric and n_rows > _ROWS_TO_FIT_ON:
         some = np.sort(rng.choice(n_rows, _ROWS_TO_FIT_ON, replace=False))
-        preprocessor.set_params(drop_constant=False).fit(X[rows[some]], train.y[some])
+        blocks = (X[rows[span]] for span in chunks(view(X, rows)))
+        preprocessor.set_params(drop_constant=False)._fit(X[rows[some]], train.y[some], blocks)
         return transform(preprocessor, X, train.rows)
     if isinstance(X, Table):
         _require_room_to_prepare(X, n_rows)
-    return preprocessor.fit_transform(X[rows], train.y)
+    return preprocessor._fit_transform(X[rows], train.y)
+
+
+def _fit_users(preprocessor: Any, train: Sample, y: np.ndarray) -> Any:
+    if not isinstance(X := train.features, Apart):
+        return _checked(preprocessor.fit_transform(train.own_X, y), len(y))
+    n_first = count_rows(X.first)
+    first = _checked(preprocessor.fit_transform(X.first, y[:n_first]), n_first)
+    return join_numbers(first, transform(preprocessor, X.second))
 
 
 def _require_room_to_prepare(table: Table, n_rows: int) -> None:
@@ -81,10 +101,10 @@ def transform(
     """
     if preprocessor is None:
         return view(X, rows)
-    if isinstance(preprocessor, TablePreparation):
+    if not is_users(preprocessor):
         if (X.shape[0] if rows is None else len(rows)) > _ROWS_TO_FIT_ON:
-            return view(X, rows, preprocessor.transform)
-        return preprocessor.transform(X if rows is None else X[rows])
+            return view(X, rows, preprocessor._transform)
+        return preprocessor._transform(X if rows is None else X[rows])
     if rows is not None or protect:
         X = take(X, np.arange(count_rows(X)) if rows is None else rows)
     return _checked(preprocessor.transform(X), count_rows(X))

@@ -1,7 +1,9 @@
 """Decides what a column holds, and refuses to guess where a guess could be wrong."""
 
+import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import StrEnum
 
 import numpy as np
@@ -16,6 +18,8 @@ _FORMATTED_NUMBER = re.compile(
     r"[-+(\u2212]?[$€£¥]?\s?[-+\u2212]?\d+([.,'\u2019\s]\d{2,3})*([.,]\d+)?([eE][-+]?\d+)?"
     r"\s?[-%$€£¥)]?"
 )
+_ZERO_PADDED = re.compile(r"0\d+")
+_DIGITS_AND_LETTERS = re.compile(r"(?=.*\d)(?=.*[^\W\d])\w+(-\w+)*")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _FORMATTED_DATE = re.compile(
     rf"(\d{{1,4}}[/.-]\d{{1,2}}[/.-]|\d\d?[ .-]+{_MONTH}[ -]|{_MONTH} \d\d?,? )"
@@ -26,6 +30,7 @@ _FORMATTED_DATE = re.compile(
 
 class Kind(StrEnum):
     NUMBER = "number"
+    DIGITS = "digits"  # whole numbers as text, among which a word may turn up
     DATE = "date"
     CATEGORY = "category"
     IDENTIFIER = "identifier"
@@ -33,15 +38,21 @@ class Kind(StrEnum):
 
 def kind_of(table: Table, position: int) -> Kind:
     column = table.columns[position]
+    if column.kind is not None:
+        return Kind(column.kind)
     if column.levels is None:
         return Kind.DATE if column.is_date else Kind.NUMBER
     # Like a dtype, the kind goes by the whole column, so that it does not depend on the split.
     if not column.is_declared_category:
-        if all(parse_number(level) is not None for level in column.levels):
-            return Kind.NUMBER
-        if all(parse_date(level) is not None for level in column.levels):
+        if column.starts:
             return Kind.DATE
-        _refuse_misread_text(column.name, column.levels)
+        if not _are_codes(column.levels):
+            if all(parse_number(level) is not None for level in column.levels):
+                digits = column.levels and all(map(_is_digits_or_blank, column.levels))
+                return Kind.DIGITS if digits else Kind.NUMBER
+            if all(parse_date(level) is not None for level in column.levels):
+                return Kind.DATE
+            _refuse_misread_text(column.name, column.levels)
         _warn_of_levels_spelt_twice(column.name, column.levels)
     n_values = np.count_nonzero(~np.isnan(table.values[:, position]))
     if len(table.used_levels(position)) > max(50, 0.95 * n_values):
@@ -51,6 +62,36 @@ def kind_of(table: Table, position: int) -> Kind:
         )
         return Kind.IDENTIFIER
     return Kind.CATEGORY
+
+
+def without_words(table: Table, positions: Sequence[int]) -> Table:
+    """Blank the words in these columns. Like an unseen level, such a cell says nothing."""
+    columns = list(table.columns)
+    for at in positions:
+        levels = columns[at].levels
+        if levels is not None and (words := {*filter(is_word, table.used_levels(at))}):
+            columns[at] = replace(columns[at], levels=["?" if t in words else t for t in levels])
+    return replace(table, columns=columns)
+
+
+def is_word(text: str) -> bool:
+    """Whether a text is a label, and not a number or date in any spelling, or a formula's error."""
+    formatted = _FORMATTED_NUMBER.fullmatch(text) or _FORMATTED_DATE.fullmatch(text)
+    return not (formatted or text.startswith("#")) and parse_number(text) is None
+
+
+def _is_digits_or_blank(text: str) -> bool:
+    return text.isdecimal() or math.isnan(parse_number(text) or 0)
+
+
+def _are_codes(levels: Sequence[str]) -> bool:
+    """Nobody writes a quantity as 007 or 136A. One decimal or sign speaks against codes."""
+    return all(
+        text.isalnum() or _is_digits_or_blank(text) or is_word(text) for text in levels
+    ) and any(
+        _ZERO_PADDED.fullmatch(text) or (_DIGITS_AND_LETTERS.fullmatch(text) and is_word(text))
+        for text in levels
+    )
 
 
 def _warn_of_levels_spelt_twice(name: object, levels: Sequence[str]) -> None:

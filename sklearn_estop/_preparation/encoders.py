@@ -1,12 +1,17 @@
 """Encodes numbers, dates and categories. The constants were chosen by the quality benchmark."""
 
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.model_selection import KFold
-from sklearn.preprocessing import OneHotEncoder, RobustScaler, TargetEncoder
+from sklearn.preprocessing import OneHotEncoder, TargetEncoder
 
+from .._data.features import chunks
+from .._data.levels import Levels
 from .._data.table import Table
+from .tails import encode_tails, find_tails, has_wild_values, ordinary_range
 
 MOST_RAMPS = 400
 MOST_ONE_HOT_LEVELS = 48
@@ -20,22 +25,32 @@ class NumberEncoder:
     """Scales by median and quartiles, squashes the tails, and marks missing values.
 
     Each column is also spread over ramps, each rising from 0 to 1 between two neighbouring
-    quantiles, which let a small network draw the sharp bends that trees find.
+    quantiles, which let a small network draw the sharp bends that trees find. A column with a long
+    tail also gets a linear copy. If `numbers` is a sample of the rows, `blocks` yields them all.
     """
 
-    def __init__(self, numbers: np.ndarray, drop_constant: bool) -> None:
+    tails: dict[str, np.ndarray] | None = None
+
+    def __init__(
+        self, numbers: np.ndarray, drop_constant: bool, blocks: Iterable[np.ndarray] | None = None
+    ) -> None:
         missing = np.isnan(numbers)
         self.marked = np.flatnonzero(missing.any(axis=0) & ~missing.all(axis=0))
         spread = np.nan_to_num(np.fmax.reduce(numbers) - np.fmin.reduce(numbers))
         self.kept = np.flatnonzero((spread > 0) | (not drop_constant))
         if not len(self.kept):
             return
+        sample = numbers
         if len(numbers) > _ROWS_FOR_QUANTILES:
             some = np.random.default_rng(0).choice(len(numbers), _ROWS_FOR_QUANTILES, replace=False)
-            numbers = numbers[some]
-        sample = numbers[:, self.kept]
+            sample = numbers[some]
+            blocks = blocks or (numbers[span] for span in chunks(numbers))
+        sample = sample[:, self.kept]
         sample[:, np.isnan(sample).all(axis=0)] = 0.0
         self._fit_scale(sample, spread[self.kept])
+        tails = find_tails(sample, self.center, self.scale, (b[:, self.kept] for b in blocks or ()))
+        if len(tails["columns"]):
+            self.tails = tails
         squashed = self._squash(sample)
         self.mean = squashed.mean(axis=0)
         self._fit_ramps(
@@ -50,15 +65,31 @@ class NumberEncoder:
         ramps = self._ramps(centred)
         ramps -= self.ramp_mean
         ramps *= self.ramp_height
-        return [centred, marks, ramps]
+        if self.tails is None:
+            return [centred, marks, ramps]
+        long = self.tails["columns"]
+        deviations = numbers[:, self.kept[long]] - self.center[long]
+        return [centred, marks, ramps, *encode_tails(deviations, self.tails)]
+
+    def names(self, columns: Sequence[str]) -> list[str]:
+        marks = [f"{columns[at]}_missing" for at in self.marked.tolist()]
+        if not (kept := [columns[at] for at in self.kept.tolist()]):
+            return marks
+        steps = np.arange(len(self.ramp_column)) - self.ramp_column.searchsorted(self.ramp_column)
+        ramps = [f"{kept[at]}_ramp{n}" for at, n in zip(self.ramp_column, steps, strict=True)]
+        if self.tails is None:
+            return [*kept, *marks, *ramps]
+        long = self.tails["columns"]
+        outliers = [f"{kept[at]}_outlier" for at in long[has_wild_values(self.tails)]]
+        return [*kept, *marks, *ramps, *(f"{kept[at]}_linear" for at in long), *outliers]
 
     def _fit_scale(self, sample: np.ndarray, spread: np.ndarray) -> None:
-        # In units of the range, a column's own units cannot matter to the scaler's floor.
-        unit = np.where(spread > 0, spread, 1.0)
-        scaler = RobustScaler().fit(sample / unit)
-        self.center = scaler.center_ * unit
-        # The scaler answers 1 where the quartiles coincide.
-        self.scale = unit * np.where((scaler.scale_ == 1) & (spread > 0), 0.5, scaler.scale_)
+        low, self.center, high = np.nanpercentile(sample, [25, 50, 75], axis=0)
+        self.scale = high - low
+        # The quartiles coincide, but for rounding, in a column that mostly holds one value.
+        for at in np.flatnonzero(self.scale <= 1e-14 * np.abs(self.center)):
+            whole = ordinary_range(sample[:, at], self.center[at]) or spread[at]
+            self.scale[at] = whole / 2 or 1.0
         # A tight middle must not flatten the rest, but a few wild values must not set the scale.
         tame = np.clip((sample - self.center) / self.scale, -50, 50)
         self.scale *= np.maximum(1, 0.5 * np.nanstd(tame, axis=0))
@@ -86,6 +117,11 @@ class NumberEncoder:
         ramps -= self.ramp_start
         ramps *= self.ramp_slope
         return ramps.clip(0, 1, out=ramps)
+
+
+def calendar_names(columns: Sequence[str]) -> list[str]:
+    turns = [f"_{span}_{wave}" for wave in ("sin", "cos") for span in ("year", "week", "day")]
+    return [column + suffix for suffix in ("", *turns) for column in columns]
 
 
 def calendar_features(days: np.ndarray) -> np.ndarray:
@@ -127,9 +163,25 @@ class CategoryEncoder:
         codes = self._codes(table)
         return [self._indicators(codes), *(means[codes[:, [at]]] for at, means in self.means)]
 
+    def names(self, columns: Sequence[str]) -> list[str]:
+        if not self.codes:
+            return []
+        names = [columns[position] for position in self.codes]
+        hot: dict[int, str] = {}
+        for name, levels, places in zip(names, self.codes.values(), self.hot_columns, strict=True):
+            for level, place in zip([*levels, "unseen", "missing"], places, strict=True):
+                hot[place] = f"{name}_{'infrequent' if place in hot else level}"
+        n_wide = len({at for at, _ in self.means})
+        means = [f"{names[at]}_target{n // n_wide}" for n, (at, _) in enumerate(self.means)]
+        return [*(hot[place] for place in range(self.width)), *means]
+
+    @cached_property
+    def _levels(self) -> dict[int, Levels]:
+        return {position: Levels(codes) for position, codes in self.codes.items()}
+
     def _codes(self, table: Table) -> np.ndarray:
-        """Number the levels as in training, with -1 for missing and -2 for unseen."""
-        columns = [table.look_up(at, codes, unseen=-2) for at, codes in self.codes.items()]
+        """Number the levels as in training, with -1 for missing and `UNSEEN`, -2."""
+        columns = [levels.look_up(table, at) for at, levels in self._levels.items()]
         return np.nan_to_num(np.column_stack(columns), nan=-1).astype(np.int32)
 
     def _by_code(self, at: int, default: float) -> np.ndarray:

@@ -1,18 +1,22 @@
 """Turns a table as it comes into the inputs of the built-in module."""
 
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.preprocessing import MaxAbsScaler
+from sklearn.utils import Tags
 from sklearn.utils.sparsefuncs import inplace_column_scale
+from sklearn.utils.validation import check_is_fitted
 
 from .. import _storage
 from .._data.features import indexable, read_numbers, read_table
+from .._data.schema import Layout
 from .._data.table import Table, read_array
-from .column_kinds import Kind, kind_of
-from .encoders import CategoryEncoder, NumberEncoder, calendar_features
+from .column_kinds import Kind, kind_of, without_words
+from .encoders import CategoryEncoder, NumberEncoder, calendar_features, calendar_names
 
 _ENCODERS = {"numbers_": NumberEncoder, "categories_": CategoryEncoder}
 
@@ -27,53 +31,125 @@ class TablePreparation(TransformerMixin, BaseEstimator):
     ----------
     drop_constant : bool, default=True
         Leave out columns that never vary. Turn it off when fitting on a part of the rows.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Only if X was a frame whose column names are all text.
     """
+
+    # The fields of X's `Layout`. A preparation stored in format 1 does not know them.
+    _layout: dict[str, Any] | None = None
 
     def __init__(self, drop_constant: bool = True) -> None:
         self.drop_constant = drop_constant
 
-    def fit(self, X: Any, y: Any = None) -> "TablePreparation":
-        """Learn the columns' kinds, scales and levels."""
-        self._fit(_read(X), y)
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the columns' kinds, scales and levels.
+
+        y serves the target encoding of categories with many levels. Floats are values, and
+        anything else is classes.
+        """
+        self._fit(self._read_first(X, y), y)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, and transform with each row's own target kept out of its encoding."""
-        table = _read(X)
-        categories = self._fit(table, y)
-        return self.transform(table) if sparse.issparse(table) else self._joined(table, categories)
+        return self._fit_transform(self._read_first(X, y), y)
 
     def transform(self, X: Any) -> Any:
         """Return the prepared columns."""
-        table = _read(X)
-        if table.shape[1] != self.n_features_in_:
+        check_is_fitted(self, "sparse_scale_")
+        X, owner = indexable(X), type(self).__name__
+        if self._layout is not None:
+            Layout(**self._layout).check(X, "X", owner)
+        if (table := read_table(X)).shape[1] != self.n_features_in_:
             raise ValueError(
-                f"X has {table.shape[1]} columns, but {self.n_features_in_} were fitted."
+                f"X has {table.shape[1]} features, but {owner} is expecting "
+                f"{self.n_features_in_} features as input."
             )
-        if self.sparse_scale_ is not None:
-            if not sparse.issparse(table):
-                table = sparse.csr_array(read_numbers(table.numbers(range(table.shape[1]))))
-            scaled = table.astype(np.float64)
-            inplace_column_scale(scaled, 1 / self.sparse_scale_)
-            return scaled
-        if sparse.issparse(table):
-            table = read_array(table.toarray())
-        return self._joined(table, self.categories_.transform(table))
+        return self._transform(table)
 
-    def _fit(self, table: Any, y: Any) -> list[np.ndarray]:
-        """Fit the encoders, and return the cross-fitted encoding of the categories."""
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the names of the prepared columns, each of which starts with that of its source.
+
+        `input_features` names the columns of X, and must agree with `feature_names_in_`.
+        """
+        check_is_fitted(self, "sparse_scale_")
+        names = self._names_in(input_features)
+        if self.sparse_scale_ is None:
+            numbers, dates = ([names[at] for at in self.positions_[k]] for k in ("number", "date"))
+            numeric = self.numbers_.names([*numbers, *calendar_names(dates)])
+            names = _distinct([*numeric, *self.categories_.names(names)] or ["constant"])
+        return np.array(names, dtype=object)
+
+    def _names_in(self, given: Any) -> list[str]:
+        fitted = getattr(self, "feature_names_in_", None)
+        if given is None:
+            return [f"x{at}" for at in range(self.n_features_in_)] if fitted is None else [*fitted]
+        if fitted is not None and not np.array_equal(fitted, given):
+            raise ValueError(f"input_features is not equal to feature_names_in_, {fitted}.")
+        if len(given) != self.n_features_in_:
+            raise ValueError(
+                "input_features should have length equal to number of features "
+                f"({self.n_features_in_}), got {len(given)}."
+            )
+        return [str(name) for name in given]
+
+    def _read_first(self, X: Any, y: Any) -> Any:
+        table = read_table(X := indexable(X))
+        if y is not None and (n_targets := np.shape(indexable(y))[0]) != table.shape[0]:
+            raise ValueError(
+                f"Found inconsistent numbers of samples: X has {table.shape[0]} rows, but y has "
+                f"{n_targets}."
+            )
+        self._expect(Layout.of(X, "X"))
+        return table
+
+    # The estimators read and check X themselves, and call the methods below with a `Table` or a
+    # sparse matrix. So `set_output` never reaches what goes to the module.
+
+    def _expect(self, layout: Layout) -> None:
+        """Hold later data to these names. Its width is checked once it has been flattened."""
+        self._layout = vars(Layout(None, None, layout.names, layout.has_odd_names))
+        self.__dict__.pop("feature_names_in_", None)
+        if layout.feature_names:
+            self.feature_names_in_ = np.array(layout.feature_names, dtype=object)
+
+    def _fit(self, table: Any, y: Any, blocks: Iterable[Table] | None = None) -> list[np.ndarray]:
+        """Fit the encoders, and return the cross-fitted encoding of the categories.
+
+        If `table` is a sample of the rows, `blocks` yields them all.
+        """
         self.n_features_in_ = table.shape[1]
-        self.sparse_scale_ = None
         if sparse.issparse(table):
             self.sparse_scale_ = MaxAbsScaler().fit(table.astype(np.float64)).scale_
             return []
         kinds = [kind_of(table, position) for position in range(table.shape[1])]
         self.positions_ = {str(k): [at for at, kind in enumerate(kinds) if kind is k] for k in Kind}
-        self.numbers_ = NumberEncoder(self._numbers(table), self.drop_constant)
+        self.positions_["number"] = sorted(self.positions_["number"] + self.positions_["digits"])
+        all_numbers = None if blocks is None else map(self._numbers, blocks)
+        self.numbers_ = NumberEncoder(self._numbers(table), self.drop_constant, all_numbers)
         self.categories_ = CategoryEncoder(self.positions_[Kind.CATEGORY])
-        return self.categories_.fit_transform(table, y)
+        categories = self.categories_.fit_transform(table, y)
+        self.sparse_scale_ = None
+        return categories
+
+    def _fit_transform(self, table: Any, y: Any) -> Any:
+        categories = self._fit(table, y)
+        return self._transform(table) if sparse.issparse(table) else self._joined(table, categories)
+
+    def _transform(self, table: Any) -> Any:
+        if self.sparse_scale_ is not None:
+            scaled = as_sparse(table).astype(np.float64)
+            inplace_column_scale(scaled, 1 / self.sparse_scale_)
+            return scaled
+        table = as_table(table)
+        return self._joined(table, self.categories_.transform(table))
 
     def _numbers(self, table: Table) -> np.ndarray:
+        table = without_words(table, self.positions_.get(Kind.DIGITS, ()))
         numbers = table.numbers(self.positions_[Kind.NUMBER])
         if dates := self.positions_[Kind.DATE]:
             return np.hstack([numbers, calendar_features(table.numbers(dates, dates=True))])
@@ -85,9 +161,18 @@ class TablePreparation(TransformerMixin, BaseEstimator):
             return np.zeros((table.shape[0], 1), dtype=np.float32)
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        inputs = tags.input_tags
+        inputs.allow_nan = inputs.sparse = inputs.categorical = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
     def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        return _storage.stamped(state | {k: vars(state[k]) for k in _ENCODERS if k in state})
+        state = dict(super().__getstate__())
+        for name in _ENCODERS.keys() & state.keys():  # private attributes are caches
+            state[name] = {k: v for k, v in vars(state[name]).items() if not k.startswith("_")}
+        return _storage.stamped(state)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = _storage.upgraded("preparation", state)
@@ -98,5 +183,21 @@ class TablePreparation(TransformerMixin, BaseEstimator):
         super().__setstate__(state)
 
 
-def _read(X: Any) -> Any:
-    return X if isinstance(X, Table) else read_table(indexable(X))
+def as_sparse(table: Any) -> Any:
+    if sparse.issparse(table):
+        return table
+    return sparse.csr_array(read_numbers(table.numbers(range(table.shape[1]))))
+
+
+def as_table(table: Any) -> Table:
+    return read_array(table.toarray()) if sparse.issparse(table) else table
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """A column "a_b" and the level "b" of a column "a" would share a name."""
+    taken: dict[str, None] = {}
+    for name in names:
+        while name in taken:
+            name += "_"
+        taken[name] = None
+    return list(taken)

@@ -12,16 +12,18 @@ from .._estimators.sklearn_callbacks import Task
 from ..rules import StopReason
 from . import private_api
 from .grouping import final_step
+from .routing import with_groups
 
 
 @dataclass(frozen=True)
 class Problem:
-    """What all the fits of a search have in common."""
+    """What all the fits of a search have in common. `groups` is None under metadata routing."""
 
     estimator: Any
     X: Any
     y: Any
     fit_params: dict[str, Any]
+    groups: Any
     scorer: Any
     score_params: dict[str, Any]
     error_score: Any
@@ -63,7 +65,8 @@ class Fold:
         X, y, (train, test) = problem.X, problem.y, map(np.asarray, split)
         self._train = private_api.take_rows(estimator, X, y, train)
         self._test = private_api.take_rows(estimator, X, y, test, train)
-        self._fit_params = private_api.take_params(X, problem.fit_params, train)
+        fit_params = with_groups(estimator, problem.fit_params, problem.groups)
+        self._fit_params = private_api.take_params(X, fit_params, train)
         self._train_params = private_api.take_params(X, problem.score_params, train)
         self._test_params = private_api.take_params(X, problem.score_params, test)
 

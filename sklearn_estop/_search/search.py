@@ -5,15 +5,18 @@ from itertools import product
 from typing import Any, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
 
+from .._data.frames import without_views
 from .._estimators.sklearn_callbacks import Task, only_shows_progress
 from . import private_api
 from .fold import Fold, Outcome, Problem
 from .grouping import configured, group
+from .routing import with_groups
 from .shared_run import SharedRun
 
 
@@ -56,16 +59,19 @@ class EarlyStoppingSearchCV(GridSearchCV):
         y : array-like of shape (n_samples,) or (n_samples, n_outputs), optional
         **params
             For the estimator's ``fit``, the scorer and the splitter, as in `GridSearchCV`.
+            ``groups`` also reaches each fit's validation split, with or without metadata routing.
 
         Returns
         -------
         self
         """
         scorer = private_api.read_settings(self)
-        X, y = indexable(X, y)
+        X, y = indexable(without_views(X), without_views(y))
+        params = {name: without_views(value) for name, value in params.items()}
         split_params, fit_params, score_params = private_api.route(self, X, params)
         settings = scorer, score_params, self.error_score, self.return_train_score
-        problem = Problem(clone(self.estimator), X, y, fit_params, *settings)
+        groups = None if get_config()["enable_metadata_routing"] else split_params.get("groups")
+        problem = Problem(clone(self.estimator), X, y, fit_params, groups, *settings)
         grid, splits = list(ParameterGrid(self.param_grid)), self._split(X, y, split_params)
         if not (grid and splits):
             raise ValueError(
@@ -133,8 +139,9 @@ class EarlyStoppingSearchCV(GridSearchCV):
 
     def _refit(self, problem: Problem, task: Task) -> None:
         self.best_estimator_ = configured(problem.estimator, self.best_params_)
+        params = with_groups(self.best_estimator_, problem.fit_params, problem.groups)
         started = time.perf_counter()
-        task.fit(self.best_estimator_, problem.X, problem.y, problem.fit_params)
+        task.fit(self.best_estimator_, problem.X, problem.y, params)
         self.refit_time_ = time.perf_counter() - started
         if hasattr(self.best_estimator_, "feature_names_in_"):
             self.feature_names_in_ = self.best_estimator_.feature_names_in_

@@ -97,7 +97,8 @@ def test_a_later_best_is_numbered_by_the_whole_history():
 
 def test_the_earlier_best_is_scored_on_the_new_validation_rows():
     estimator = regressor(warm_start=True).fit(X, Y, X_val=X, y_val=Y)
-    estimator.set_params(lr=0.0).fit(X, Y, X_val=X, y_val=Y + 10)
+    with pytest.warns(UserWarning, match="y_val seems to be in other units"):
+        estimator.set_params(lr=0.0).fit(X, Y, X_val=X, y_val=Y + 10)
     error = np.mean((estimator.predict(X) - Y - 10) ** 2)
     assert estimator.best_validation_score_ == pytest.approx(-error, 1e-5)
 

@@ -133,7 +133,8 @@ CASES = {
 def fit(name):
     estimator, X, y = CASES[name]
     if name == "partial_fit":
-        return clone(estimator).partial_fit(X, y).partial_fit(X, y)
+        # Not on all rows, so that a warm start has some left to hold out.
+        return clone(estimator).partial_fit(X[:40], y[:40]).partial_fit(X[:40], y[:40])
     return clone(estimator).fit(X, y)
 
 

@@ -1,0 +1,69 @@
+"""Gathers the rows of a refit, each read as the run before it read them."""
+
+import math
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from .._data.joining import join_as_given, join_numbers
+from .._data.levels import UNSEEN, Levels
+from .._data.sample import Sample, joined
+from .._data.table import Column, Table
+from .apply import is_users
+from .column_kinds import Kind, without_words
+from .transformer import TablePreparation, as_sparse, as_table
+
+
+def rejoined(fitted: Any, parts: list[Sample]) -> Sample:
+    """Return one sample for a fresh preprocessor. `fitted` is that of the run before."""
+    if fitted is None or is_users(fitted):
+        if len(parts) == 1:
+            return replace(parts[0])  # without its copy of X, which may have been changed in place
+        if fitted is None:
+            return joined(parts, join_numbers(*(part.own_features for part in parts)))
+        return joined(parts, join_as_given(*(replace(part).own_X for part in parts)))
+    if fitted.sparse_scale_ is not None:
+        return joined(parts, reduce(join_numbers, (as_sparse(p.own_features) for p in parts)))
+    all_numbers = len(fitted.positions_[Kind.NUMBER]) == fitted.n_features_in_
+    if all_numbers and len(parts) == 1 and getattr(parts[0].features, "is_numeric", False):
+        return parts[0]  # which may be large, and needs no copy
+    return joined(parts, _join_tables(fitted, [as_table(part.own_features) for part in parts]))
+
+
+def _join_tables(fitted: TablePreparation, tables: list[Table]) -> Table:
+    # Digits come after numbers, which include them.
+    kinds = {at: kind for kind in Kind for at in fitted.positions_.get(kind, ())}
+    tables = [without_words(table, fitted.positions_.get(Kind.DIGITS, ())) for table in tables]
+    values = np.full((sum(table.shape[0] for table in tables), len(kinds)), np.nan, order="F")
+    columns = []
+    for at, kind in sorted(kinds.items()):
+        column = Column(tables[0].columns[at].name, is_date=kind is Kind.DATE, kind=kind)
+        if kind is Kind.CATEGORY:
+            levels, values[:, at] = _join_levels(fitted.categories_.codes.get(at, {}), tables, at)
+            column = replace(column, levels=levels)
+        elif kind is not Kind.IDENTIFIER:
+            values[:, at] = np.concatenate([t.numbers([at], column.is_date)[:, 0] for t in tables])
+        columns.append(column)
+    return Table(values, columns)
+
+
+def _join_levels(
+    fitted: dict[str, int], tables: list[Table], at: int
+) -> tuple[list[str], np.ndarray]:
+    """Rows that found a fitted level keep it. The others' texts become new levels."""
+    known, codes = Levels(fitted), dict(fitted)
+
+    def look_up(table: Table) -> np.ndarray:
+        def code_of(text: str) -> int:
+            code = known.code_of(text, table.columns[at])
+            return codes.setdefault(text, len(codes)) if code == UNSEEN else code
+
+        return table.translate(at, code_of)
+
+    found = np.concatenate([look_up(table) for table in tables])
+    levels = sorted(codes)
+    ranks = np.full(len(levels) + 1, math.nan)  # the last is for missing values
+    ranks[[codes[text] for text in levels]] = np.arange(len(levels))
+    return levels, ranks[np.nan_to_num(found, nan=-1).astype(int)]
