@@ -91,7 +91,8 @@ def _columns(train: Any, valid: Any) -> Iterator[tuple[Any, np.ndarray, np.ndarr
             train, valid = (sparse.csr_array(part).data for part in (train, valid))
             yield None, _some_cells(train), _some_cells(valid)
     elif train.ndim != 2 or train.shape[1:] != valid.shape[1:]:
-        yield None, _some_cells(train), _some_cells(valid)
+        if all(table.is_numeric for table in tables):
+            yield None, _some_cells(train), _some_cells(valid)
     else:
         for at in range(0, train.shape[1], math.ceil(train.shape[1] / _MOST_COLUMNS)):
             if not any(t.columns[at].levels is not None or t.columns[at].is_date for t in tables):
@@ -105,21 +106,28 @@ def _some_cells(values: np.ndarray) -> np.ndarray:
     return values.flat[chosen].astype(float)
 
 
-def _strength(in_order: np.ndarray, valid: np.ndarray) -> int:
+def _strength(in_order: np.ndarray, in_order_val: np.ndarray) -> int:
     """Return 0 if the columns may share their units, 1 if they clearly do not, and 2 if grossly."""
-    train, valid = np.sort(in_order), np.sort(valid)
+    train, valid = np.sort(in_order), np.sort(in_order_val)
     distance, noise = _distance(train, valid), math.sqrt(1 / len(train) + 1 / len(valid))
     if distance < max(0.2, 1.5 * noise):
         return 0
     varied = min(len(np.unique(train)), len(np.unique(valid))) >= _FEW_VALUES
     if varied and distance > 3 * noise and _is_bent(train, valid, min(distance / 3, 2 * noise)):
-        return 2
-    if _continues(train, valid):
+        return 2 if distance > 0.9 else 1
+    drifts = _drifts(in_order) or _drifts(in_order_val)
+    if drifts and _follows(in_order, in_order_val):
         return 0
-    drifts = _drifts(train.searchsorted(in_order))
-    if _is_moved(train, valid, *_GROSS):
+    extends = _extends(train, valid)
+    if not extends and _is_moved(train, valid, *_GROSS):
         return 2 if varied and not drifts else 1
-    return int(not drifts and (_is_moved(train, valid, *_CLEAR) or _is_recoded(train, valid)))
+    if _is_recoded(train, valid) or (distance > 2 * noise and _is_centred(valid, train, noise)):
+        return 1  # no drift brings these about
+    if drifts:
+        return 0
+    if distance > 2 * noise and _is_centred(train, valid, noise):
+        return int(not extends or abs(valid.std() / train.std() - 1) < 0.1 + noise)
+    return int(not extends and _is_moved(train, valid, *_CLEAR))
 
 
 def _distance(first: np.ndarray, second: np.ndarray) -> float:
@@ -146,7 +154,7 @@ def _ends(ordered: np.ndarray, share: float) -> tuple[float, float]:
     return ordered[cut], ordered[-1 - cut]
 
 
-def _continues(train: np.ndarray, valid: np.ndarray) -> bool:
+def _extends(train: np.ndarray, valid: np.ndarray) -> bool:
     """Whether the validation values start where the training values end, as in a trend."""
     (low, high), (low_val, high_val) = _ends(train, 0.01), _ends(valid, 0.01)
     (early, late), near = _ends(train, 0.25), 0.25 * (high - low)
@@ -155,10 +163,26 @@ def _continues(train: np.ndarray, valid: np.ndarray) -> bool:
     return rises or falls
 
 
-def _drifts(ranks: np.ndarray) -> bool:
+def _drifts(values: np.ndarray) -> bool:
+    ranks = np.sort(values).searchsorted(values)
     centred = ranks - ranks.mean()
     alike = centred[1:] @ centred[:-1]
-    return alike > (0.1 + 2 / math.sqrt(len(ranks))) * (centred @ centred)
+    return alike > (0.1 + 1.5 / math.sqrt(len(ranks))) * (centred @ centred)
+
+
+def _follows(train: np.ndarray, valid: np.ndarray) -> bool:
+    """Whether the validation rows go on from the last training row by an ordinary step."""
+    steps = [np.abs(np.diff(side)).mean() for side in (train[-_RUN_LENGTH:], valid[:_RUN_LENGTH])]
+    return max(abs(valid[0] - train[-1]) / 8, max(steps) / 4) <= min(steps)
+
+
+def _is_centred(centred: np.ndarray, positive: np.ndarray, noise: float) -> bool:
+    """Whether one side is the other, a quantity that is never negative, less its mean."""
+    if positive[0] < 0 or not positive.std() or abs(centred.mean()) >= 3 * noise * centred.std():
+        return False
+    shares = np.linspace(0.05, 0.95, 19)
+    shapes = [(np.quantile(s, shares) - s.mean()) / s.std() for s in (centred, positive)]
+    return np.mean(centred < 0) > 0.25 and np.abs(shapes[0] - shapes[1]).mean() < 0.1 + noise
 
 
 def _is_moved(train: np.ndarray, valid: np.ndarray, gap: float, factor: float) -> bool:
@@ -175,14 +199,18 @@ def _is_moved(train: np.ndarray, valid: np.ndarray, gap: float, factor: float) -
     # Under a heavy tail a few rows can be close together, but only where most others are.
     covered = np.mean((train >= valid[0]) & (train <= valid[-1]))
     unlikely = covered < 0.3 and len(valid) * covered ** (len(valid) - 1) < 1e-5
+    factor *= 2 * max(1, 20 / len(valid))  # a few rows may be neighbours in time
+    if abs(np.median(valid)) > 0.25 * spread:  # smaller units would bring them near zero
+        factor *= 10
     varied = len(np.unique(valid)) >= _FEWEST_ROWS
-    return bool(varied and unlikely and 2 * factor * spread_val < spread)
+    return bool(varied and unlikely and factor * spread_val < spread)
 
 
 def _is_recoded(train: np.ndarray, valid: np.ndarray) -> bool:
-    """Whether both sides have the same few grades, such as ratings, under other numbers."""
+    """Whether both sides have the same few grades, such as ratings, on other scales."""
     grades, grades_val = (np.unique(side.astype(np.float32)) for side in (train, valid))
     if not 3 <= len(grades) == len(grades_val) <= min(_FEW_VALUES, len(valid) / 3):
         return False
     steps, steps_val = ((g - g[0]) / np.ptp(g) for g in (grades, grades_val))
-    return np.allclose(steps, steps_val, atol=1e-3) and np.isin(grades_val, grades).mean() < 0.5
+    same_scale = math.isclose(np.ptp(grades), np.ptp(grades_val), rel_tol=0.01)
+    return np.allclose(steps, steps_val, atol=1e-3) and not same_scale

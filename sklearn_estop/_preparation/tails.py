@@ -15,9 +15,10 @@ _HEIGHT = 5.0
 def find_tails(
     sample: np.ndarray, center: np.ndarray, scale: np.ndarray, blocks: Iterable[np.ndarray]
 ) -> dict[str, np.ndarray]:
-    """Return the columns with a long tail, and for both sides how far the ordinary values reach.
+    """Return the columns with a long tail or wild values, and how far their other values reach.
 
-    `sample` holds some of the rows, and `blocks` all. A value beyond its side's fence is wild.
+    `sample` holds some of the rows, and `blocks` all. Reach and fence have a row for each side, and
+    a value beyond its fence is wild.
     """
     reach, fence = _reach_and_fence(sample, center, scale)
     further: dict[int, list[np.ndarray]] = {}
@@ -28,7 +29,8 @@ def find_tails(
     for at, found in further.items():
         values = np.concatenate([sample[:, at], *found])[:, None]
         reach[:, [at]], fence[:, [at]] = _reach_and_fence(values, center[[at]], scale[[at]])
-    long = np.flatnonzero(reach.max(axis=0) > _LONG_FROM * scale)
+    furthest, fenced = reach.max(axis=0), np.isfinite(fence).any(axis=0)
+    long = np.flatnonzero((furthest > _LONG_FROM * scale) | (fenced & (furthest > 0)))
     return {"columns": long, "reach": reach[:, long], "fence": fence[:, long]}
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from torch import nn
 
+from .._data.schema import Layout
 from .._mlp import MLP
 from ..rules._convergence import Tolerance
 from ..rules._generalisation import Patience
@@ -107,8 +108,11 @@ def _estimator(state: dict[str, Any]) -> dict[str, Any]:
         **_replay(state, _last_epochs(history, n_iter, norm), validated),
     }
     split = state.pop("_earlier_split", None)
+    layout = vars(state.pop("_layout"))
+    if hasattr(state["preprocessor_"], "_expect"):  # our own, which did not know the names
+        state["preprocessor_"]._expect(Layout(**layout | {"n_features": None}))
     state["_fitted"] = {
-        "layout": vars(state.pop("_layout")) | {"n_features": state.pop("n_features_in_", None)},
+        "layout": layout | {"n_features": state.pop("n_features_in_", None)},
         "target": {
             "shape": state.pop("_target_shape"),
             "classes": state.pop("classes_", None),

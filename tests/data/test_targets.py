@@ -132,3 +132,15 @@ def test_a_regression_module_with_a_bounded_output_can_reach_y(ending, unit):
 def test_an_unusable_y_is_named(make, y, message):
     with pytest.raises(ValueError, match=message):
         make().fit(X, y)
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, sparse.csr_array])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_one_hot_classes_are_named_and_stay_multilabel(form, n_classes):
+    X, y = clean_classes(60, n_classes)
+    one_hot = np.eye(n_classes, dtype=bool)[y]
+    with pytest.warns(UserWarning, match=r"exactly one 1.*np.argmax\(y, axis=1\)"):
+        fitted = classifier().fit(X, form(one_hot))
+    assert fitted.predict(X).shape == one_hot.shape
+    one_hot[0] = True
+    classifier().fit(X, form(one_hot))

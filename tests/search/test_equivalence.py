@@ -84,6 +84,7 @@ def own_scorer(estimator, X, y, sample_weight=None):
 def test_results_equal_those_of_grid_search(
     classify, params, stops, others, piped, metrics, metadata, refit, error_score, train_scores
 ):
+    piped |= metadata == "plain"  # without routing, GridSearchCV passes groups on only by a prefix
     estimator = (patient_classifier if classify else patient_regressor)(**params)
     names = ["neg_log_loss", "accuracy"] if classify else ["r2", "neg_mean_absolute_error"]
     scorers = {name: get_scorer(name) for name in names}
@@ -93,7 +94,7 @@ def test_results_equal_those_of_grid_search(
     grids = [{prefix + name: values for name, values in grid.items()} for grid in grids]
     fit_params = {
         "none": {},
-        "plain": {f"{prefix}sample_weight": WEIGHTS, "groups": GROUPS},
+        "plain": {f"{prefix}sample_weight": WEIGHTS, "groups": GROUPS, f"{prefix}groups": GROUPS},
         "routed": {"sample_weight": WEIGHTS, "groups": GROUPS},
     }[metadata]
     with sklearn.config_context(enable_metadata_routing=metadata == "routed"):
