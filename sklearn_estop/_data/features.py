@@ -60,7 +60,7 @@ def count_rows(X: Any, name: str = "X") -> int:
             f"{name} must be an array, a frame, a sparse matrix or a dict of arrays; got "
             f"{type(X.item()).__name__}. Pass the data itself, not a Dataset, loader or lazy frame."
         )
-    return len(X) if isinstance(X, list) else int(X.shape[0])
+    return int(X.shape[0]) if hasattr(X, "shape") else len(X)
 
 
 def take(X: Any, rows: np.ndarray | slice) -> Any:

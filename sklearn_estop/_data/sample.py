@@ -140,9 +140,17 @@ def _comparable(X: Any) -> Any:
         return {key: _comparable(part) for key, part in X.items()}
     if _is_comparable(X):
         return X
-    if isinstance(X, list) and isinstance(X[0], np.ndarray | list):
-        with suppress(ValueError):  # ragged rows
-            if (numbers := np.asarray(X)).dtype.kind in "fiub" and numbers.size:
+    if is_frame(X) and not X.shape[1]:  # only an index
+        return np.zeros((X.shape[0], 1))
+    if isinstance(X, list) and not isinstance(X[0], str | bytes):
+        with suppress(
+            TypeError, ValueError, RuntimeError
+        ):  # ragged rows, or tensors with gradients
+            if (
+                (numbers := np.asarray(X)).dtype.kind in "fiub"
+                and numbers.size
+                and numbers.ndim > 1
+            ):
                 return numbers
     try:
         return (
@@ -150,6 +158,6 @@ def _comparable(X: Any) -> Any:
             if is_frame(X)
             else read_array(np.array(X, dtype=object).reshape(len(X), -1))
         )
-    except (TypeError, ValueError):  # cells that are themselves lists or dicts
+    except (TypeError, ValueError, RuntimeError):  # cells that are themselves lists or dicts
         rows = nw.from_native(X).rows() if is_frame(X) else X
         return read_array(np.array([[repr(row)] for row in rows], dtype=object))

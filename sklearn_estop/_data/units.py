@@ -167,7 +167,7 @@ def _drifts(values: np.ndarray) -> bool:
     ranks = np.sort(values).searchsorted(values)
     centred = ranks - ranks.mean()
     alike = centred[1:] @ centred[:-1]
-    return alike > (0.1 + 1.5 / math.sqrt(len(ranks))) * (centred @ centred)
+    return bool(alike > (0.1 + 1.5 / math.sqrt(len(ranks))) * (centred @ centred))
 
 
 def _follows(train: np.ndarray, valid: np.ndarray) -> bool:
@@ -182,7 +182,7 @@ def _is_centred(centred: np.ndarray, positive: np.ndarray, noise: float) -> bool
         return False
     shares = np.linspace(0.05, 0.95, 19)
     shapes = [(np.quantile(s, shares) - s.mean()) / s.std() for s in (centred, positive)]
-    return np.mean(centred < 0) > 0.25 and np.abs(shapes[0] - shapes[1]).mean() < 0.1 + noise
+    return bool(np.mean(centred < 0) > 0.25 and np.abs(shapes[0] - shapes[1]).mean() < 0.1 + noise)
 
 
 def _is_moved(train: np.ndarray, valid: np.ndarray, gap: float, factor: float) -> bool:
