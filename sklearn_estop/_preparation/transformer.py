@@ -35,7 +35,8 @@ class TablePreparation(TransformerMixin, BaseEstimator):
     Attributes
     ----------
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features,)
         Only if X was a frame whose column names are all text.
     """
 

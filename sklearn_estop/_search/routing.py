@@ -3,12 +3,17 @@
 import inspect
 from typing import Any
 
-from sklearn.compose import TransformedTargetRegressor
-from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 
 from .._estimators.base import BaseEarlyStopping
 from .._warnings import warn
+
+# These hand their fit's arguments on as they are. By name, as importing them is slow.
+_WRAPPERS = {
+    "TransformedTargetRegressor": "regressor",
+    "MultiOutputClassifier": "estimator",
+    "MultiOutputRegressor": "estimator",
+}
 
 
 def with_groups(estimator: Any, params: dict[str, Any], groups: Any) -> dict[str, Any]:
@@ -35,10 +40,8 @@ def _argument(estimator: Any) -> str | None:
             return None
         name, last = estimator.steps[-1]
         return (inner := _argument(last)) and f"{name}__{inner}"
-    if isinstance(estimator, TransformedTargetRegressor):
-        return _argument(estimator.regressor)
-    if isinstance(estimator, MultiOutputClassifier | MultiOutputRegressor):
-        return _argument(estimator.estimator)
+    if wrapped := _WRAPPERS.get(type(estimator).__name__):
+        return _argument(getattr(estimator, wrapped))
     if isinstance(estimator, BaseEarlyStopping):
         arguments = inspect.signature(estimator.fit).parameters.values()  # of a subclass, perhaps
         if any(each.name == "groups" or each.kind is each.VAR_KEYWORD for each in arguments):

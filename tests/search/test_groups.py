@@ -8,6 +8,7 @@ from imblearn.under_sampling import RandomUnderSampler
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from support import (
@@ -77,6 +78,12 @@ def test_they_pass_a_transformed_target():
     assert not divides_a_group(
         search.fit(X, NOISY_VALUES, groups=GROUPS).best_estimator_.regressor_
     )
+
+
+def test_they_pass_a_wrapper_for_several_targets():
+    search = EarlyStoppingSearchCV(MultiOutputRegressor(patient_regressor()), {}, cv=GroupKFold(2))
+    fitted = search.fit(X, np.c_[NOISY_VALUES, -NOISY_VALUES], groups=GROUPS).best_estimator_
+    assert not any(map(divides_a_group, fitted.estimators_))
 
 
 def test_groups_that_cannot_follow_the_rows_are_named():
