@@ -109,7 +109,7 @@ class BaseEarlyStopping(BaseEstimator):
             seeks_minimum=False,
         )
         data = reading.read(settings, earlier, X, y, sample_weight, classes)
-        data = replace(data, train=data.train.without_weightless_rows())
+        data = reading.as_chunk(data)
         if earlier is None:
             if prepares := isinstance(data.preprocessor, TablePreparation):
                 data.preprocessor.set_params(drop_constant=False)
