@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 from sklearn.datasets import make_classification, make_regression
 from sklearn.exceptions import ConvergenceWarning
@@ -57,6 +58,9 @@ BUILT_IN = {
     "max_iter": 500,
     "random_state": 0,
 }
+
+#: For a test of something else, on rows from which a short fit may learn nothing.
+may_not_learn = pytest.mark.filterwarnings("ignore:.*returned the starting weights")
 
 #: A module overfits these within a few epochs.
 NOISY_X, NOISY_LABELS = make_classification(90, 6, n_informative=4, flip_y=0.2, random_state=0)

@@ -145,8 +145,7 @@ def _divide(
     how, fraction = settings.validation_split, settings.validation_fraction or 0.0
     classes, seeds = data.schema.target.classes, Seeds(settings.seed, torch.device("cpu"))
     generator = seeds.generator(Purpose.SPLIT)
-    seed = np.random.SeedSequence([settings.seed, Purpose.SPLIT, 0]).generate_state(1)[0]
-    copy, may_draw_globally = seeded(how, int(seed))
+    copy, may_draw_globally = seeded(how, seeds.number(Purpose.SPLIT))
     with seeds.globally(Purpose.SPLIT) if may_draw_globally else nullcontext():
         train, held = divide(data.train, copy, fraction, groups, settings.classifies, generator)
     if held is None:

@@ -18,6 +18,7 @@ from .._model.model import Model
 from .._model.predictor import Predictor
 from .._own_code import has_own_code
 from .._preparation import apply
+from .._preparation.seeding import seed_parameters
 from .._training.batches import ArrayBatches
 from .._training.criteria import kind_of, link_for
 from .._training.hooks import Hook
@@ -47,19 +48,20 @@ class Run:
         monitor = settings.stop.monitor(validated=data.valid is not None)
         seeds, train, valid = Seeds(settings.seed, settings.device), data.train, data.valid
         preprocessor = data.preprocessor
+        may_draw = apply.is_users(preprocessor) and seed_parameters(
+            preprocessor, seeds.number(Purpose.PREPARE)
+        )
         with torch.inference_mode(False):
-            with (
-                seeds.without_lock(Purpose.PREPARE) if has_own_code(preprocessor) else nullcontext()
-            ):
+            with seeds.without_lock(Purpose.PREPARE) if may_draw else nullcontext():
                 if earlier is None:
                     generator = seeds.generator(Purpose.PREPARE)
                     X = apply.fit_transform(preprocessor, train, data.schema.target, generator)
                 else:
                     X = apply.transform(preprocessor, train.features, train.rows)
-            self._train, self._valid = ArrayBatches(X, train.y, train.weight), None
-            if valid is not None:
-                X_val = apply.transform(preprocessor, valid.features, valid.rows)
-                self._valid = ArrayBatches(X_val, valid.y, valid.weight)
+                self._train, self._valid = ArrayBatches(X, train.y, train.weight), None
+                if valid is not None:
+                    X_val = apply.transform(preprocessor, valid.features, valid.rows)
+                    self._valid = ArrayBatches(X_val, valid.y, valid.weight)
             with seeds.globally(Purpose.BUILD, own_code=has_own_code(settings.net)):
                 net = _new_net(settings, data, X) if earlier is None else _go_on(settings, earlier)
         report = None if earlier is None else earlier.report

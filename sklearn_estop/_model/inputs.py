@@ -99,7 +99,7 @@ class InputSpec:
         if not dtype.is_floating_point and not _holds(_NUMPY[dtype], values):
             if not self.takes_floats:
                 what = f"values beyond {dtype}" if is_whole(values) else "fractions"
-                raise ValueError(f"The module takes integer ids or flags, but X holds {what}.")
+                raise ValueError(f"The module takes integer ids, but X holds {what}.")
             dtype = self.float_dtype
         # Always a copy: the user's array may be read-only, and a module may write to its input.
         copied: np.ndarray = np.array(values, dtype=_NUMPY.get(dtype, np.float64), order="C")

@@ -12,7 +12,6 @@ from .._data.schema import Layout, Schema, TargetSpec
 from .._data.table import Table
 from .._memory import require_room
 from .encoders import MOST_ONE_HOT_LEVELS, MOST_RAMPS, MOST_RAMPS_A_COLUMN
-from .seeding import seed as seed
 from .transformer import TablePreparation
 
 _ROWS_TO_FIT_ON = 20_000

@@ -13,7 +13,7 @@ from sklearn.preprocessing import TargetEncoder
 _KNOWN_PACKAGES = {"builtins", "numpy", "sklearn", "sklearn_estop"}
 
 
-def seed(preprocessor: Any, seed: int) -> bool:
+def seed_parameters(preprocessor: Any, seed: int) -> bool:
     """Set each `random_state` that is None, in place, each to a number of its own.
 
     Return whether some part might still draw from the global generators.

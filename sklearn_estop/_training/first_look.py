@@ -48,10 +48,11 @@ def _speaks_the_units_of_y(net: Net, train: Batches) -> bool:
         unscaled = replace(head, center=None, scale=None)
         raw = unscaled.collect(unscaled.predictions, net.predictor.outputs(X)).reshape(len(y), -1)
     y = y.reshape(raw.shape)
-    raw_error, scaled_error = (
-        np.square((values - y) / head.scale).mean()
-        for values in (raw, raw * head.scale + head.center)
-    )
-    size = np.sqrt(np.square(raw).mean())
+    as_is, scaled = ((values - y) / head.scale for values in (raw, raw * head.scale + head.center))
+    if len(y) >= _ROWS_TO_PROBE and as_is.var(axis=0).mean() < 0.5 * min(
+        1.0, scaled.var(axis=0).mean()
+    ):
+        return True  # it follows y, though maybe from a distance
+    size, error = np.sqrt(np.square(raw).mean()), np.square(as_is).mean()
     within_reach = size * max(10, size) > np.sqrt(np.square(y, dtype=float).mean())
-    return bool(within_reach and raw_error < scaled_error * (1 if raw_error < 0.5 else 0.5))
+    return bool(within_reach and error < np.square(scaled).mean() * (1 if error < 0.5 else 0.5))

@@ -155,7 +155,7 @@ class Trainer:
         """Return the training loss, and the step size at the start."""
         state, net, train = self.state, self.state.net, self.train
         net.set_optimizer_mode(training=True)
-        net.set_mode(training=True)
+        net.set_mode(training=True, pin=False)  # callbacks may yet freeze or unfreeze layers
         with self._edits_ending_the_average():
             self.callbacks.on_epoch_begin(state)
         if not net.module_.training:  # a callback has predicted

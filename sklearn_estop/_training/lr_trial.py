@@ -24,13 +24,17 @@ from .loss import Loss
 from .seeding import Purpose, Seeds
 from .skorch.net import Net
 
-_MOST_CHANGE = 1.2
+_MOST_CHANGE = 1.5
+# Stacks of normalised layers, such as transformers, collapse under a change that others survive.
+_MOST_NORMALISED_CHANGE = 0.33
 _MOST_HARM = 0.1
 _SMALLEST_LR = 1e-6
 _BISECTIONS = 6
 _MOST_ROWS = 128
 # A layer that starts at or near zero is measured against this share of its input.
 _LEAST_GAIN = 0.3
+# Without normalisation, the outputs of fresh layers shrink with depth, and are meant to grow.
+_LEAST_SIZE = 0.1
 
 
 def choose_lr(net: Net, loss: Loss, train: Batches, seeds: Seeds) -> None:
@@ -64,6 +68,7 @@ class _Trial:
         rows = seeds.generator(Purpose.TRIAL).choice(len(train), 2 * size, len(train) < 2 * size)
         self._stepped, self._watched = train.batches([size, size], rows)
         self._lr, self._signs = 0.0, list[Tensor]()
+        self._least_size = 0.0 if any(map(_normalises, net.module_.modules())) else _LEAST_SIZE
 
     def largest_safe_lr(self, upper: float) -> float:
         if not self._weights:
@@ -106,20 +111,22 @@ class _Trial:
         harm = value - self._loss_before
         # Pairs of another shape are of layers that see a varying part of the rows, as experts do.
         return not harm > _MOST_HARM * max(abs(self._loss_before), 0.2) and not any(
-            now.shape == then.shape and not _size(now - then) <= _MOST_CHANGE * size
-            for (now, _), (then, size) in zip(layers, self._before, strict=False)
-            if size > 0
+            now.shape == then.shape and not _size(now - then) <= allowed
+            for (now, _), (then, allowed) in zip(layers, self._before, strict=False)
+            if allowed > 0
         )
 
     def _watch(self) -> tuple[float, list[tuple[Tensor, float]]]:
-        """Return the loss, and each layer's output with the size to measure its change against."""
+        """Return the loss, and each layer's output with the change that it is allowed."""
         layers: list[tuple[Tensor, float]] = []
 
         def note(layer: nn.Module, arguments: Any, output: Any) -> None:
             output = output[0] if isinstance(output, tuple) and output else output
             if _is_dense(output) and any(True for _ in layer.parameters()):
                 inputs = max((_size(x) for x in arguments if _is_dense(x)), default=0.0)
-                layers.append((output.detach().clone(), max(_size(output), _LEAST_GAIN * inputs)))
+                size = max(_size(output), _LEAST_GAIN * inputs, self._least_size)
+                most = _MOST_NORMALISED_CHANGE if _normalises(layer) else _MOST_CHANGE
+                layers.append((output.detach().clone(), most * size))
 
         net = self._net
         with (
@@ -128,11 +135,16 @@ class _Trial:
         ):
             value, output = self._forward(self._watched)
         output = main_output(output).detach()
-        return value.item(), [*layers, (output, max(_size(output), _LEAST_GAIN))]
+        return value.item(), [*layers, (output, _MOST_CHANGE * max(_size(output), _LEAST_GAIN))]
 
     def _forward(self, batch: Batch) -> tuple[Tensor, Any]:
         output = call(self._net.module_, map_inputs(Tensor.clone, batch.x))  # it may write to them
         return self._loss(output, batch.y, batch.weight, training=True), output
+
+
+def _normalises(layer: nn.Module) -> bool:
+    """By name, as libraries of pretrained models have classes of their own."""
+    return type(layer).__name__.endswith(("LayerNorm", "RMSNorm"))
 
 
 def _is_dense(value: Any) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -19,12 +20,15 @@ from .._model.snapshot import leaving_no_trace
 from ..rules._convergence import ratio
 from ..rules._record import Epoch
 from .batches import Batch, Batches
-from .criteria import is_own
+from .criteria import is_own, kind_of
 from .loss import Loss
 from .optimizers import l2_strength
 from .passes import full_gradient, in_chunks
+from .report import ConstantLoss
 from .skorch.net import Net
 from .state import TrainState
+
+_ROBUST = nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss
 
 
 class Evaluator:
@@ -95,7 +99,7 @@ class Evaluator:
         def baseline() -> float:
             return max(abs((state.first_loss or 0.0) - least), self._loss_floor)
 
-        if not state.epochs and state.start and baseline() < loss - least < math.inf:
+        if not state.epochs and state.start and 2 * baseline() < loss - least < math.inf:
             # The first batch may have lacked the few rows that make most of the loss.
             with self._watching(), state.showing(state.start.snapshot):
                 state.first_loss = max(state.first_loss or 0.0, self.mean_loss(self._train))
@@ -113,38 +117,42 @@ class Evaluator:
     def mean_loss(self, rows: Batches, training: bool = False, observed: bool = False) -> float:
         """Return the loss to report on these rows, in the mode that the net is in."""
 
-        def step(batch: Batch) -> tuple[Any, Any]:
-            try:
-                with torch.set_grad_enabled(self._needs_grad):
-                    output = evaluate(self._net.module_, batch.x)
-                    loss = self._loss(output, batch.y, batch.weight, training)
-            except RuntimeError as error:
-                if self._needs_grad or "require grad" not in str(error):
-                    raise
-                self._needs_grad = True  # the criterion differentiates, as a gradient penalty does
-                return step(batch)
-            return self._loss.reported(loss, output, batch.y, batch.weight), output
-
+        step = partial(self._evaluate, training=training)
         with self._untraced():
             batches = in_chunks(self._net, rows)
             return self._net.run_batches(batches, step, self._loss, training, observed)[0]
 
+    def _evaluate(self, batch: Batch, training: bool) -> tuple[Any, Any]:
+        try:
+            with torch.set_grad_enabled(self._needs_grad):
+                output = evaluate(self._net.module_, batch.x)
+                loss = self._loss(output, batch.y, batch.weight, training)
+        except RuntimeError as error:
+            if self._needs_grad or "require grad" not in str(error):
+                raise
+            self._needs_grad = True  # the criterion differentiates, as a gradient penalty does
+            return self._evaluate(batch, training)
+        return self._loss.reported(loss, output, batch.y, batch.weight), output
+
     @torch.no_grad()
-    def constant_loss(self, valid: Batches) -> float | None:
-        """Return the validation loss of predicting the training mean, under torch's criteria."""
-        net, head = self._net, self._net.head_
+    def constant_loss(self, valid: Batches) -> ConstantLoss | None:
+        """Judge always predicting the training mean or median, under torch's criteria."""
+        net, head, y = self._net, self._net.head_, self._train.y
         if is_own(net.criterion_):
             return None
         loss = net.new_loss(replace(head, activation=Activation.LOGITS))
-        loss.units = self._loss.units
-        row = net.inputs_.floats(head.constant(self._train.y, self._train.weight, head.n_outputs))
+        constants = [head.constant(y, self._train.weight, head.n_outputs)]
+        if head.kind == "values" and issubclass(kind_of(net.criterion_), _ROBUST):
+            constants.append(head.constant(np.median(y, axis=0)[None], None, head.n_outputs))
 
-        def step(batch: Batch) -> tuple[Any, Any]:
+        def step(row: Tensor, batch: Batch) -> tuple[Any, Any]:
             output = row.repeat(len(batch.y), 1)
             value = loss(output, batch.y, batch.weight, training=False)
             return loss.reported(value, output, batch.y, batch.weight), output
 
-        return net.run_batches(in_chunks(net, valid), step, loss, False, observed=False)[0]
+        steps = (partial(step, net.inputs_.floats(constant)) for constant in constants)
+        losses = (net.run_batches(in_chunks(net, valid), s, loss, False, False)[0] for s in steps)
+        return ConstantLoss(min(losses), len(valid))
 
     def _movement(self, weights: list[Tensor]) -> float | None:
         """Return ‖w - w_prev‖ / ‖w‖ since the last call."""

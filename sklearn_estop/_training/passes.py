@@ -25,8 +25,6 @@ def full_gradient(
             value = loss(call(net.module_, batch.x), batch.y, batch.weight, training)
             share = (net.batch_size if loss.sums else len(batch.y)) / len(train)
             values.append((value.detach(), share))
-            if not value.requires_grad:
-                continue
             grads = torch.autograd.grad(value, weights, allow_unused=True)
             for total, grad in zip(totals, grads, strict=True):
                 if grad is not None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sklearn.exceptions import ConvergenceWarning
 
@@ -19,7 +19,6 @@ _ON_A_PLATEAU = (
     "Either X says little about y, or training is on a plateau: raise patience or min_iter, "
     "or change lr."
 )
-_LEAST_GAIN = 0.01
 _ASKED_FOR = (*BUDGETS, StopReason.CALLBACK, StopReason.TARGET)
 
 
@@ -43,6 +42,13 @@ class Report:
     measures: dict[str, tuple[list[float], float]]
     initial_grad_norm: float | None
     snapshot_path: str | None
+
+
+class ConstantLoss(NamedTuple):
+    """The validation loss of a model that ignores X."""
+
+    loss: float
+    n_rows: int
 
 
 def extended_history(earlier: dict[str, list], epochs: Sequence[Epoch]) -> dict[str, list]:
@@ -94,7 +100,7 @@ def nothing_trained() -> NoUsableEpoch:
 
 
 def warn_if_unfinished(
-    report: Report, epochs: Sequence[Epoch], monitor: Monitor, constant_loss: float | None
+    report: Report, epochs: Sequence[Epoch], monitor: Monitor, constant: ConstantLoss | None
 ) -> None:
     if report.reason == StopReason.DIVERGED:
         warn(f"Training diverged. {report.message} {_LIKELY_CAUSES}", ConvergenceWarning)
@@ -109,13 +115,14 @@ def warn_if_unfinished(
     elif report.reason in BUDGETS and not monitor.has_only_budgets:
         advice = f"{_still_moving(epochs)} Raise {report.reason} to let it finish."
         warn(f"{report.message} {advice}", ConvergenceWarning)
-    elif report.reason not in _ASKED_FOR and constant_loss is not None:
+    elif report.reason not in _ASKED_FOR and constant is not None:
         lowest = min(loss for loss in report.history["valid_loss"] if not math.isnan(loss))
-        if constant_loss - lowest < _LEAST_GAIN * abs(constant_loss - epochs[-1].least_loss):
+        by_chance = min(0.1, 0.01 + 3 / constant.n_rows)  # the lowest of many is a little lucky
+        if constant.loss - lowest < by_chance * abs(constant.loss - epochs[-1].least_loss):
             warn(
                 f"{report.message} The model is no better than a constant: its validation loss of "
-                f"{lowest:.4g} is not {_LEAST_GAIN:.0%} below the {constant_loss:.4g} of always "
-                f"predicting the training mean. {_ON_A_PLATEAU}",
+                f"{lowest:.4g} is not clearly below the {constant.loss:.4g} of always predicting "
+                f"the same, on {constant.n_rows} rows. {_ON_A_PLATEAU}",
                 ConvergenceWarning,
             )
 

@@ -4,7 +4,7 @@ import copy
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from ..rules._record import Epoch, Stop, StopReason, strongest
 from .average import Average
 from .convergence import Convergence
 from .report import (
+    ConstantLoss,
     NoUsableEpoch,
     Report,
     extended_history,
@@ -47,7 +48,6 @@ class TrainState:
 
     `start` is kept until the weights have moved and beaten it, and `last` only without validation.
     `first_loss` is the starting weights' training loss, mostly on the first batch alone.
-    `constant_loss` is the validation loss of the training mean.
     """
 
     net: Net
@@ -64,7 +64,7 @@ class TrainState:
     convergence: Convergence = field(default_factory=Convergence)
     has_moved: bool = False
     first_loss: float | None = None
-    constant_loss: float | None = None
+    constant_loss: ConstantLoss | None = None
     initial_grad_norm: float | None = None
     previous_weights: dict[Tensor, Tensor] | None = None
 
@@ -177,6 +177,9 @@ class TrainState:
             raise self.why_unusable(stop)
         position = kept.epoch - self.epochs_before - 1
         returned = self.epochs[position] if position >= 0 else None
+        if stop.reason in _CONVERGED and (halvings := self.convergence.halvings):
+            stalls = f"once training had stalled at each of {halvings} larger step size(s)"
+            stop = replace(stop, detail=f"{stop.detail}, {stalls}")
         path = getattr(kept.snapshot, "path", None)
         return Report(
             history=extended_history(self.earlier.history if self.earlier else {}, self.epochs),

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from support import ROOT
+from support import ROOT, may_not_learn
 
 EXAMPLES = ROOT / "examples"
 
@@ -58,6 +58,7 @@ def test_stopping_follows_the_closed_form_and_is_close_to_ridge(run):
         assert gaps[T] == min(gaps.values()) < 0.22
 
 
+@may_not_learn
 def test_the_best_validation_score_flatters_and_untouched_rows_do_not(run):
     example = run("validation_flatters")
 

@@ -5,6 +5,7 @@ import random
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -32,6 +33,7 @@ from torch import optim
 
 from sklearn_estop import rules
 from sklearn_estop._model.snapshot import Snapshot
+from sklearn_estop._training.state import TrainState
 
 X, Y = values(40)
 kinds = st.sets(st.sampled_from(Stateful.KINDS)).map(sorted)
@@ -91,10 +93,13 @@ def check_the_best_comes_back(estimator, stop, scoring):
         fit_quietly(estimator.set_params(scoring=scoring, **stop), X, Y)
     curve, held = estimator.validation_scores_, estimator.validation_indices_
     scorer = get_scorer("neg_mean_squared_error" if scoring == "loss" else scoring)
+    assert estimator.n_iter_ == len(curve)
+    untrained = clone(estimator).set_params(lr=0.0, max_iter=1, snapshot_dir=None)
+    with mock.patch.object(TrainState, "leader", property(lambda state: state.start)):
+        curve = [fit_quietly(untrained, X, Y).best_validation_score_, *curve]
     assert scorer(estimator, X[held], Y[held]) == pytest.approx(np.nanmax(curve), 1e-5, 1e-6)
     assert estimator.best_validation_score_ == np.nanmax(curve)
-    assert estimator.best_iter_ == np.nanargmax(curve) + 1
-    assert estimator.n_iter_ == len(curve)
+    assert estimator.best_iter_ == np.nanargmax(curve)
     assert not any(layer.training for layer in estimator.module_.modules())
 
 
@@ -112,6 +117,7 @@ def test_the_best_does_not_come_back_from_a_plain_state_dict(monkeypatch):
         self._state = self._layers[""].state_dict()
 
     monkeypatch.setattr(Snapshot, "_keep", keep)
+    monkeypatch.setattr(Snapshot, "weights_have_moved", lambda snapshot: True)
     once = settings(phases=[Phase.generate], report_multiple_bugs=False)
     with pytest.raises(AssertionError):
         once(best_cases(check_the_best_comes_back))()
@@ -121,7 +127,7 @@ def test_the_best_does_not_come_back_from_a_plain_state_dict(monkeypatch):
 def test_later_steps_do_not_change_the_weights_that_were_kept(estimator):
     with folder_for(estimator):
         longer = fitted(estimator)
-        shorter = fitted(estimator, max_iter=longer.best_iter_)
+        shorter = fitted(estimator, max_iter=max(1, longer.best_iter_))
     assert state_of(longer.module_) == state_of(shorter.module_)
 
 

@@ -7,7 +7,7 @@ from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import NOISY_LABELS, NOISY_X, patient_classifier
+from support import NOISY_LABELS, NOISY_X, may_not_learn, patient_classifier
 
 from sklearn_estop import EarlyStoppingSearchCV
 
@@ -69,6 +69,7 @@ def test_groups_reach_every_fit_of_a_search(search):
 
 
 @pytest.mark.parametrize("search", [None, GridSearchCV, EarlyStoppingSearchCV])
+@may_not_learn
 def test_validation_rows_are_transformed_like_the_training_rows(search):
     raw = 50 * X + 1000
     model = make_pipeline(StandardScaler(), patient_classifier(), transform_input=["X_val"])

@@ -15,7 +15,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from support import classifier, clean_classes, clean_values, linear, regressor
+from support import classifier, clean_classes, clean_values, linear, may_not_learn, regressor
 from torch import nn
 
 both_modules = pytest.mark.parametrize("module", [None, linear], ids=["built-in", "own"])
@@ -57,14 +57,14 @@ FORMS = {
 @both_modules
 @pytest.mark.parametrize("form", FORMS)
 def test_any_form_gives_the_model_of_the_clean_array(form, module):
-    model, given = classifier(module, scoring="accuracy"), FORMS[form](X)
+    model, given = classifier(module, scoring="accuracy", lr=0.1), FORMS[form](X)
     expected = model.fit(X, Y).predict_proba(X)
     np.testing.assert_array_equal(model.fit(given, Y).predict_proba(given), expected)
 
 
 @both_modules
 def test_booleans_are_zeros_and_ones(module):
-    flags = np.random.default_rng(0).random((80, 12)) > 0.5
+    flags = np.c_[np.random.default_rng(0).random((80, 11)) > 0.5, Y > 0]
     expected = classifier(module).fit(1.0 * flags, Y).predict_proba(1.0 * flags)
     for given in (flags, pd.DataFrame(flags).astype("boolean"), pl.DataFrame(flags)):
         fitted = classifier(module).fit(given, Y)
@@ -125,6 +125,7 @@ def test_any_sparse_format(layout, kind):
         ((1, 4, 4), [nn.Conv2d(1, 2, 4), nn.Flatten()]),
     ],
 )
+@may_not_learn
 def test_sequences_and_images_keep_their_shape(shape, layers):
     images = np.random.default_rng(0).integers(0, 256, (80, *shape), dtype=np.uint8)
     fitted = classifier(nn.Sequential(*layers), lr=1e-5).fit(images, Y)

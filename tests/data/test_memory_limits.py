@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.preprocessing import FunctionTransformer
-from support import classifier, clean_classes, clean_values, linear, regressor
+from support import classifier, clean_classes, clean_values, linear, may_not_learn, regressor
 from torch import nn
 
 
@@ -85,6 +85,7 @@ class TestOnASmallMachine:
 
 
 @pytest.mark.parametrize("module", [None, linear, TakesDenseRows(20_000, 2)])
+@may_not_learn
 def test_a_sparse_matrix_is_never_dense_as_a_whole(module):
     X, y = wide(2000, 20_000)
     model = classifier(module, max_iter=1, batch_size=64).fit(X[:50], y[:50])  # imports

@@ -19,7 +19,7 @@ from support import clean_values, regressor
 from sklearn_estop import TablePreparation
 from sklearn_estop._estimators import reading
 from sklearn_estop._estimators.parameters import read_settings
-from sklearn_estop._preparation import apply
+from sklearn_estop._preparation.seeding import seed_parameters
 
 
 class Drawn:
@@ -69,7 +69,7 @@ def test_each_nested_random_state_gets_its_own_seed():
     def seeds(seed):
         union = make_union(PCA(), PCA(), PCA(random_state=7))
         steps = make_pipeline(union, RFECV(Ridge(), cv=KFold(shuffle=True)))
-        assert not apply.seed(steps, seed)
+        assert not seed_parameters(steps, seed)
         parts = [*dict(union.transformer_list).values(), steps[1].estimator, steps[1].cv]
         return [part.random_state for part in parts]
 
@@ -80,7 +80,7 @@ def test_each_nested_random_state_gets_its_own_seed():
 
 def test_a_frozen_step_is_the_users_own_and_stays_as_it_is():
     fitted = PCA().fit(clean_values()[0])
-    apply.seed(clone(make_pipeline(FrozenEstimator(fitted))), 0)
+    seed_parameters(clone(make_pipeline(FrozenEstimator(fitted))), 0)
     assert fitted.random_state is None
 
 
@@ -111,4 +111,4 @@ def test_code_that_may_draw_globally_is_found(step, may_draw):
     nested = make_column_transformer(
         (make_pipeline(step), make_column_selector(dtype_include=float))
     )
-    assert apply.seed(step, 0) is apply.seed(nested, 0) is may_draw
+    assert seed_parameters(step, 0) is seed_parameters(nested, 0) is may_draw

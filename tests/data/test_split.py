@@ -20,7 +20,7 @@ from sklearn.model_selection import (
 )
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
-from support import classifier, clean_classes, clean_values, held_mask, regressor
+from support import classifier, clean_classes, clean_values, held_mask, may_not_learn, regressor
 
 from sklearn_estop._data.split import random_split, read_groups, tail_split
 
@@ -91,6 +91,7 @@ def test_oversampled_rows_are_found_in_any_form(form, options):
     assert not set(source[held]) & set(source[~held])
 
 
+@may_not_learn
 def test_a_bootstrap_does_not_flatter_validation():
     rng = np.random.default_rng(0)
     X, noise = rng.normal(size=(150, 20)), rng.integers(2, size=150)
@@ -103,6 +104,7 @@ def test_a_bootstrap_does_not_flatter_validation():
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_matrix])
 @pytest.mark.parametrize(("n_bits", "repeats"), [(2, 3), (2, 50), (4, 10), (6, 4)])
+@may_not_learn
 def test_a_table_of_few_distinct_rows_trains_on_each(n_bits, repeats, form):
     X = np.tile((np.arange(2**n_bits)[:, None] >> np.arange(n_bits)) & 1, (repeats, 1))
     held = held_mask(classifier().fit(form(X), X[:, 0] ^ X[:, 1]), len(X))
@@ -120,6 +122,7 @@ def test_sorted_rows_do_as_well_as_shuffled_ones(make, data):
 
 
 @pytest.mark.parametrize("sizes", [[50, 1], [50, 2, 1], [2] * 20, [1] * 9 + [3]])
+@may_not_learn
 def test_rare_classes_are_all_in_training(sizes):
     y = np.repeat(np.arange(len(sizes)), sizes)
     fitted = classifier(validation_fraction=0.1).fit(clean_values(len(y))[0], y)
@@ -171,6 +174,7 @@ def test_unusable_groups_are_named(groups, message):
 
 
 @pytest.mark.parametrize("routing", [False, True])
+@may_not_learn
 def test_groups_reach_the_split_through_a_pipeline_and_a_search(routing):
     X, y = clean_values(120)
     groups = np.arange(120) % 20
@@ -198,6 +202,7 @@ def test_a_time_series_validates_on_the_latest_rows_and_trains_on_all_others(how
     np.testing.assert_array_equal(fitted.predict(X), by_hand.predict(X))
 
 
+@may_not_learn
 def test_a_class_that_is_only_in_the_tail_is_named():
     with pytest.warns(UserWarning, match=r"every row of the classes \['late'\]"):
         classifier(validation_split="tail").fit(clean_values()[0], ["a", "b"] * 45 + ["late"] * 10)

@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
-from support import clean_values, linear, regressor
+from support import clean_values, linear, may_not_learn, regressor
 from torch import nn
 
 X, Y = clean_values(500)
@@ -33,6 +33,7 @@ def quick(module=linear):
         (RATINGS, StandardScaler()),
     ],
 )
+@may_not_learn
 def test_a_target_that_missed_its_transformer(y, transformer):
     model = TransformedTargetRegressor(quick(), transformer=transformer)
     with pytest.warns(UserWarning, match="y_val seems to be in other units.*transform y_val"):
@@ -56,6 +57,7 @@ def test_a_target_that_missed_its_transformer(y, transformer):
     ],
 )
 @pytest.mark.parametrize("module", [None, linear])
+@may_not_learn
 def test_columns_that_missed_the_earlier_steps(raw, step, module):
     pipeline = Pipeline([("step", step), ("net", quick(module))])
     with pytest.warns(UserWarning, match="X_val seems to be in other units.*transform_input"):
@@ -65,6 +67,7 @@ def test_columns_that_missed_the_earlier_steps(raw, step, module):
 @pytest.mark.parametrize(
     "form", [sparse.csr_array, lambda X: X.reshape(-1, 2, 2), lambda X: {"input": X}]
 )
+@may_not_learn
 def test_pixels_that_were_not_divided(form):
     pixels = np.random.default_rng(0).integers(256, size=(500, 4))
     model = quick(nn.Sequential(nn.Flatten(), nn.Linear(4, 1)))
@@ -72,6 +75,7 @@ def test_pixels_that_were_not_divided(form):
         model.fit(form(pixels[:400] / 255), Y[:400], X_val=form(pixels[400:]), y_val=Y[400:])
 
 
+@may_not_learn
 def test_the_column_is_named():
     frame = pd.DataFrame({"town": ["a", "b"] * 250, "x": X[:, 1], "height {m}": 2 + X[:, 0] / 9})
     later = frame[400:] * [1, 1, 100]
@@ -95,6 +99,7 @@ HONEST = {
 
 @pytest.mark.parametrize("n_rows", [1, 5, 30, 300])
 @pytest.mark.parametrize("kind", HONEST)
+@may_not_learn
 def test_honest_validation_rows_raise_no_alarm(kind, n_rows):
     for seed in range(3):
         y = HONEST[kind](np.arange(300 + n_rows) / 300, np.random.default_rng(seed))

@@ -54,7 +54,7 @@ def test_the_estimator_does_not_change_until_the_fit_is_published():
     seen, fitted = [], classifier().fit(X, Y).set_params(scoring=scorer)
     before = dict(vars(fitted))
     fitted.fit(FRAME, Y.astype(str))
-    assert len(seen) == 4
+    assert len(seen) == 1 + 4
     for during in seen:
         assert during.keys() == before.keys()
         assert all(during[name] is before[name] for name in before)

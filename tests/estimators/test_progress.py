@@ -35,7 +35,8 @@ def test_shows_the_last_epoch_and_ends_with_the_message(capsys):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(("min_iter", "left"), [(0, 6), (30, 25)])
 def test_patience_left_counts_down_and_heeds_the_warm_up(capsys, min_iter, left):
-    flat = {"scoring": lambda estimator, X, y: 0.5, "patience": 10, "max_iter": 5}
+    scores = iter([0.0] + [0.5] * 5)
+    flat = {"scoring": lambda *_: next(scores), "patience": 10, "max_iter": 5}
     builtin_classifier(verbose=1, min_iter=min_iter, **flat).fit(X, y)
     assert last_bar(capsys.readouterr()).endswith(f"best epoch 1, patience left {left}")
 
@@ -68,7 +69,7 @@ def test_an_error_closes_the_bar_and_says_what_was_kept(capsys):
 def test_the_bar_shows_the_run_and_not_parameters_set_since(capsys):
     def change(estimator, X, y):
         clf.set_params(min_iter=99, patience=50)
-        return 0.5
+        return 0.5 * bool(estimator.net_.history)
 
     clf = builtin_classifier(verbose=1, scoring=change)
     assert clf.fit(X, y).n_iter_ == 6

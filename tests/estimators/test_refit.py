@@ -17,6 +17,7 @@ from support import (
     state_of,
     values,
 )
+from torch.optim.lr_scheduler import OneCycleLR
 
 X, Y = values()
 X_VAL, Y_VAL = values(20, seed=1)
@@ -99,3 +100,13 @@ def test_a_refitted_model_takes_partial_fit_but_no_warm_start():
         estimator.fit(X, Y)
     before = estimator.n_iter_
     assert estimator.partial_fit(X, Y).best_iter_ == len(estimator.loss_curve_) == before + 1
+
+
+@pytest.mark.parametrize("batch_size", [5, 16, 60])
+def test_a_schedule_of_steps_is_not_overrun(batch_size):
+    X, y = values(100)
+    steps = 4 * -(-75 // batch_size)
+    cycle = LRScheduler(OneCycleLR, max_lr=0.01, total_steps=steps, step_every="batch")
+    fitted = regressor(callbacks=[cycle], batch_size=batch_size, refit=True).fit(X, y)
+    assert fitted.best_iter_ == 4
+    assert 0.8 * steps <= sum(fitted.net_.history[:, "train_batch_count"]) <= steps

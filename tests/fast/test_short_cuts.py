@@ -17,6 +17,7 @@ from support import (
     classes,
     classifier,
     dense,
+    may_not_learn,
     regressor,
     seeded,
     state_of,
@@ -163,6 +164,7 @@ def test_each_criterion(case, weights):
     callbacks=st.sampled_from(CALLBACKS),
     traits=st.sets(st.sampled_from(["tied", "frozen", "double", "weighted", "averaged", "3-D"])),
 )
+@may_not_learn
 def test_any_combination(hidden, case, optimizer, callbacks, traits):
     module = seeded(lambda: network([nn.Tanh, *hidden], *case[3:]))
     if "tied" in traits:
@@ -236,10 +238,11 @@ class CountingLoss(nn.MSELoss):
         return super().forward(predicted, target)
 
 
+@may_not_learn
 def test_a_forward_of_the_users_own_runs_at_every_step():
     estimator = regressor(lambda: nn.Sequential(Counting(*dense())), **SHORT)
     assert not assert_as_plain(estimator, X, Y)[Tape]
-    assert estimator.fit(X, Y).module_[0].calls == 18
+    assert estimator.set_params(validation_fraction=None).fit(X[:48], Y[:48]).module_[0].calls == 18
 
 
 def test_a_criterion_subclass_runs_at_every_step():

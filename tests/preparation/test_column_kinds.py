@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from support import classifier, clean_values, linear, regressor
+from support import classifier, clean_values, linear, may_not_learn, regressor
 
 from sklearn_estop import EarlyStoppingSearchCV, TablePreparation
 from sklearn_estop._data import levels
@@ -74,6 +74,7 @@ NAMES += ["toarray", "tocsr", "fit", "schema", "iloc", "size", "device", "values
 
 
 @pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, pa.table])
+@may_not_learn
 def test_a_column_may_have_the_name_of_an_attribute(form):
     X, y = clean_values(40, len(NAMES))
     frame = form(dict(zip(NAMES, X.T, strict=True)))
@@ -91,6 +92,7 @@ def test_a_column_may_have_the_name_of_an_attribute(form):
 
 
 @pytest.mark.parametrize("in_pandas", [False, True])
+@may_not_learn
 def test_arrow_string_views(in_pandas):
     plain = pa.table({"town": ["a", "b", None] * 20, "x": range(60), "y": ["no", "yes"] * 30})
     views = plain.cast(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from support import linear, regressor
+from support import linear, may_not_learn, regressor
 
 readers = pytest.mark.parametrize("read", [pd.read_csv, pl.read_csv], ids=["pandas", "polars"])
 both_modules = pytest.mark.parametrize("module", [None, linear], ids=["built-in", "own"])
@@ -19,8 +19,9 @@ NUMBERS = {
     "size": [f"{value:.2f}" for value in _rng.normal(size=60)],
     "rate": _rng.choice(["-0.5", "0.25", "1.5"], 60).tolist(),
     "member": _rng.choice(["1", "0"], 60).tolist(),
-    "price": [f"{value:.2f}" for value in _rng.normal(size=60)],
 }
+_prices = sum(np.array(cells, dtype=float) for cells in NUMBERS.values()) + _rng.normal(size=60) / 4
+NUMBERS["price"] = [f"{price:.2f}" for price in _prices]
 MIXED = NUMBERS | {
     "city": _rng.choice(["Zürich", "São Paulo", "Oslo"], 60).tolist(),
     "joined": [day.isoformat() for day in DAYS],
@@ -166,6 +167,7 @@ CODES = pd.Series(["007", "012", "A1"] * 20)
         (pd.Series(["True", "False", "maybe"] * 20), pd.Series([True, False])),
     ],
 )
+@may_not_learn
 def test_a_column_may_come_in_another_type_at_predict(in_fit, later):
     X = pd.DataFrame({"column": in_fit})
     fitted = regressor(None).fit(X, np.arange(60) % 3)

@@ -13,7 +13,7 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
-from support import TESTS, linear, regressor
+from support import TESTS, linear, may_not_learn, regressor
 
 from sklearn_estop import TablePreparation
 
@@ -115,6 +115,7 @@ def test_the_output_setting_changes_no_fit(preprocessor):
 
 
 @pytest.mark.parametrize("X", [sparse.eye_array(120), np.arange(30_000.0)[:, None]])
+@may_not_learn
 def test_sparse_and_large_tables_ignore_it_too(X):
     with config_context(transform_output="pandas"):
         regressor(None, max_iter=1, batch_size=-1).fit(X, np.arange(X.shape[0])).predict(X)

@@ -16,7 +16,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from support import NOISY_LABELS, NOISY_X, compare, fit_watched, patient_classifier
+from support import NOISY_LABELS, NOISY_X, compare, fit_watched, may_not_learn, patient_classifier
 
 from sklearn_estop import EarlyStoppingSearchCV
 
@@ -48,6 +48,7 @@ def test_the_refitted_search_predicts_and_survives_a_pickle():
     assert len(pd.DataFrame(search.cv_results_)) == 3
 
 
+@may_not_learn
 def test_it_nests_in_cross_validation():
     ours, stock = (
         cross_val_score(kind(patient_classifier(), PATIENCE, cv=2), X, LABELS, cv=2)

@@ -13,12 +13,12 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import NOISY_LABELS, NOISY_X, assert_same_results, patient_classifier
+from support import NOISY_LABELS, NOISY_X, assert_same_results, may_not_learn, patient_classifier
 
 from sklearn_estop import EarlyStoppingSearchCV
 
 X, LABELS = NOISY_X, NOISY_LABELS
-pytestmark = pytest.mark.parametrize("kind", [EarlyStoppingSearchCV, GridSearchCV])
+pytestmark = [pytest.mark.parametrize("kind", [EarlyStoppingSearchCV, GridSearchCV]), may_not_learn]
 
 
 def search(kind, scoring="neg_log_loss", **options):

@@ -14,7 +14,16 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from skorch import callbacks
-from support import NOISY_LABELS, NOISY_X, PATIENT, PINNED, compare, dropping, patient_classifier
+from support import (
+    NOISY_LABELS,
+    NOISY_X,
+    PATIENT,
+    PINNED,
+    compare,
+    dropping,
+    may_not_learn,
+    patient_classifier,
+)
 from torch import nn
 
 from sklearn_estop import EarlyStoppingClassifier, EarlyStoppingSearchCV
@@ -230,6 +239,7 @@ def test_copies_of_the_weights_do_not_pile_up_with_the_candidates(monkeypatch, s
     assert peak(30) == peak(3)
 
 
+@may_not_learn
 def test_the_candidates_of_a_run_hold_one_copy_of_a_module_instance():
     class Large(nn.Linear):
         pass

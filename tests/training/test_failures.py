@@ -2,6 +2,7 @@
 
 import copy
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -91,7 +92,7 @@ def assert_as_after_eight_epochs(estimator, reason, **params):
     [(fail, ZeroDivisionError, "error"), (ctrl_c, KeyboardInterrupt, "interrupted")],
 )
 def test_the_best_weights_so_far_stay_reachable(averaging, place, action, raised, reason):
-    estimator = regressor(weight_averaging=averaging, **NOISY).fit(*values(30, seed=1))
+    estimator = regressor(weight_averaging=averaging, **NOISY).fit(*values(60, seed=2))
     with pytest.raises(raised):
         estimator.set_params(**PLACES[place](action)).fit(X, Y)
     assert_as_after_eight_epochs(estimator, reason, weight_averaging=averaging)
@@ -175,15 +176,20 @@ def test_a_failure_in_the_first_epoch_leaves_the_earlier_fit_whole(action, raise
     assert all(vars(estimator)[name] is value for name, value in before.items())
 
 
-def test_weights_whose_file_has_gone_are_not_replaced_by_others(tmp_path):
-    def delete_and_stop(net):
-        next(tmp_path.glob("*/best.pt")).unlink()
-        ask_to_stop(net)
+@posix
+@pytest.mark.parametrize("epoch", [7, 8])
+def test_the_best_weights_outlast_their_folder(tmp_path, epoch):
+    callbacks = [At(epoch, lambda net: shutil.rmtree(tmp_path / "kept")), At(8, ask_to_stop)]
+    estimator = regressor(**NOISY, snapshot_dir=tmp_path / "kept", callbacks=callbacks).fit(X, Y)
+    assert_as_after_eight_epochs(estimator, "callback")
+    assert estimator.snapshot_path_ is None
 
-    estimator = regressor(**NOISY, snapshot_dir=tmp_path, callbacks=[At(8, delete_and_stop)])
-    with pytest.raises(FileNotFoundError):
-        estimator.fit(X, Y)
-    assert not hasattr(estimator, "module_")
+
+@posix
+def test_a_folder_that_has_gone_is_made_again(tmp_path):
+    callbacks = [At(1, lambda net: shutil.rmtree(tmp_path / "kept"))]
+    estimator = regressor(snapshot_dir=tmp_path / "kept", callbacks=callbacks).fit(X, Y)
+    assert torch.load(estimator.snapshot_path_)["epoch"] == estimator.best_iter_ > 1
 
 
 def run_script(body, folder):

@@ -1,5 +1,6 @@
 """A snapshot is a deep copy: it never aliases the module, and never changes."""
 
+import copy
 import pickle
 import tempfile
 from fractions import Fraction
@@ -21,7 +22,6 @@ from support import Stateful, seeded, state_of, values
 from torch import nn, optim
 
 from sklearn_estop._model.snapshot import Snapshot
-from sklearn_estop._training import snapshot_file as snapshots
 from sklearn_estop._training.optimizers import build_optimizer
 from sklearn_estop._training.snapshot_file import FileSnapshot
 
@@ -103,7 +103,7 @@ def plain_state_dict(self, state):
 
 
 def copied_state_dict(self, state):
-    self._state = snapshots._deep_copy(self._layers[""].state_dict())
+    self._state = copy.deepcopy(self._layers[""].state_dict())
 
 
 def shared_extra_state(self, state):

@@ -232,11 +232,11 @@ class Net(PredictingNet):
     def has_own_code(self) -> bool:
         return has_own_code([self.module_, self.criterion_, type(self.optimizer_), self.callbacks_])
 
-    def set_mode(self, training: bool) -> None:
+    def set_mode(self, training: bool, pin: bool = True) -> None:
         for part in (self.module_, self.criterion_):
             if isinstance(part, nn.Module):
                 part.train(training)
-        if training:
+        if training and pin:
             self.pin_norms()
 
     def note_pinned_norms(self) -> None:

@@ -4,11 +4,13 @@ import copy
 import inspect
 import json
 import pickle
+from functools import partial
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import skorch
+import skorch.scoring
 import torch
 from sklearn.metrics import accuracy_score, r2_score
 from skorch import callbacks as builtin
@@ -22,6 +24,7 @@ from support import (
     classifier,
     dense,
     flat_weights,
+    may_not_learn,
     regressor,
     seeded,
     state_of,
@@ -88,6 +91,7 @@ class Replayed:
     ],
     ids=lambda settings: settings["optimizer"].__name__,
 )
+@may_not_learn
 def test_the_weights_match_stock_skorchs(settings, make_callbacks):
     module, settings = seeded(normed).double(), settings | {"lr": 0.02}
     order = callback(fit(Batches(), max_iter=5)).epochs
@@ -127,6 +131,7 @@ def discovered():
 
 @pytest.mark.parametrize("averaging", [False, True], ids=["plain", "averaged"])
 @pytest.mark.parametrize("kind", discovered())
+@may_not_learn
 def test_each_built_in_callback_has_its_effect(kind, averaging, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     CHECKS[kind](lambda *callbacks, **params: fit(*callbacks, weight_averaging=averaging, **params))
@@ -373,3 +378,34 @@ def test_the_net_points_to_the_estimator_for_more_training():
     for train in (estimator.net_.fit, estimator.net_.partial_fit):
         with pytest.raises(TypeError, match="warm_start=True"):
             train(X, LABELS)
+
+
+def test_print_log_prints_and_other_callbacks_stay_silent(capsys):
+    fit(skorch.callbacks.EarlyStopping(patience=1, threshold=0.9), max_iter=5)
+    assert capsys.readouterr().out == ""
+    fit(skorch.callbacks.PrintLog(), max_iter=2)
+    header, _, *rows = capsys.readouterr().out.splitlines()
+    assert header.split()[:3] == ["epoch", "train_loss", "valid_loss"]
+    assert len(rows) == 2
+
+
+def test_safetensors_go_out_and_in(tmp_path):
+    first, second = fit(max_iter=1), fit(max_iter=3)
+    first.net_.save_params(f_params=str(tmp_path / "weights"), use_safetensors=True)
+    second.net_.load_params(f_params=str(tmp_path / "weights"), use_safetensors=True)
+    np.testing.assert_array_equal(second.predict_proba(X), first.predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    ("build", "y"),
+    [
+        (classifier, LABELS),
+        (partial(classifier, lambda: nn.Sequential(nn.Linear(4, 3), nn.Softmax(1))), LABELS),
+        (regressor, 50 * X[:, 0] + 9),
+        (regressor, X[:, :2] * [1, 50]),
+    ],
+)
+def test_loss_scoring_gives_the_loss_of_the_history(build, y):
+    fitted = build().fit(X.astype(float), y, X_val=X, y_val=y)
+    found = skorch.scoring.loss_scoring(fitted.net_, X.astype(float), y)
+    assert found == pytest.approx(-fitted.best_validation_score_, rel=1e-5)
