@@ -21,8 +21,9 @@ def threads(count):
         torch.set_num_threads(ALL_THREADS)
 
 
-def seconds(function):
-    gc.collect()
+def seconds(function, collect=True):
+    if collect:
+        gc.collect()
     start = time.perf_counter()
     function()
     return time.perf_counter() - start

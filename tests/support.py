@@ -294,3 +294,8 @@ def fit_watched(search, X, y, fit_params):
     texts = (re.split("Traceback|when fitting", str(w.message))[0] for w in caught)
     kinds = (w.category for w in caught)
     return Comparison(search, runs.call_count, Counter(zip(kinds, texts, strict=True)))
+
+
+def prefers_trained_weights(estimator, X, y, sample_weight=None):
+    """A scorer by which the last epoch is the best, whatever the validation rows say."""
+    return len(estimator.net_.history)

@@ -14,12 +14,13 @@ _UNPICKLABLE_HOOK = "_weight_norm_compat_hook"
 
 def allow_pickling(module: nn.Module) -> None:
     """Torch makes a class for each parametrised layer, so no other layer is affected."""
-    for layer in filter(parametrize.is_parametrized, module.modules()):
-        type(layer).__reduce_ex__ = _reduce
+    kinds: list[Any] = [type(m) for m in module.modules() if parametrize.is_parametrized(m)]
+    for kind in kinds:
+        kind.__reduce_ex__ = _reduce
 
 
-def _reduce(layer: nn.Module, protocol: int) -> tuple[Any, ...]:
-    kind = parametrize.type_before_parametrizations(layer)
+def _reduce(layer: Any, protocol: int) -> tuple[Any, ...]:
+    kind: Any = parametrize.type_before_parametrizations(layer)
     state = {name: _without_local_hook(value) for name, value in kind.__getstate__(layer).items()}
     return empty_layer, (kind, list(layer.parametrizations)), state
 

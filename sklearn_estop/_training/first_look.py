@@ -48,11 +48,15 @@ def _speaks_the_units_of_y(net: Net, train: Batches) -> bool:
         unscaled = replace(head, center=None, scale=None)
         raw = unscaled.collect(unscaled.predictions, net.predictor.outputs(X)).reshape(len(y), -1)
     y = y.reshape(raw.shape)
-    as_is, scaled = ((values - y) / head.scale for values in (raw, raw * head.scale + head.center))
-    if len(y) >= _ROWS_TO_PROBE and as_is.var(axis=0).mean() < 0.5 * min(
-        1.0, scaled.var(axis=0).mean()
-    ):
+    spread = np.where(y.std(axis=0) > 0, y.std(axis=0), head.scale)
+    as_is, scaled = ((values - y) / spread for values in (raw, raw * head.scale + head.center))
+    to_beat = min(_variance(y / spread), _variance(scaled))
+    if len(y) >= _ROWS_TO_PROBE and _variance(as_is) < to_beat / 2:
         return True  # it follows y, though maybe from a distance
     size, error = np.sqrt(np.square(raw).mean()), np.square(as_is).mean()
     within_reach = size * max(10, size) > np.sqrt(np.square(y, dtype=float).mean())
     return bool(within_reach and error < np.square(scaled).mean() * (1 if error < 0.5 else 0.5))
+
+
+def _variance(columns: np.ndarray) -> float:
+    return float(columns.var(axis=0).mean())

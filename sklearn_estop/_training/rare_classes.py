@@ -37,9 +37,10 @@ def calm_the_steps(net: Net, train: Batches, chooses_batch_size: bool) -> None:
     # The gradients of sparse columns, and of one label among many, are small with good reason.
     is_dense = train.y.ndim == 1 and not train.is_sparse
     if is_dense and not net.history and "optimizer__eps" not in settings.routed:
+        net.module_.layers[-1].weight.data.mul_(0.3)  # nearer to the prior
         noise = math.sqrt(share / net.batch_size)
         for group in net.optimizer_.param_groups:
-            eps = 0.4 * noise * min(1.0, _FEW_RARE_ROWS / (share * len(train)))
+            eps = 0.6 * noise * min(1.0, _FEW_RARE_ROWS / (share * len(train)))
             group["eps"] = max(group["eps"], eps)
 
 

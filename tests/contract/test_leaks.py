@@ -14,15 +14,18 @@ from scipy import sparse
 from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
-from support import classifier, clean_classes, clean_values, held_mask, linear, regressor
+from support import (
+    classifier,
+    clean_classes,
+    clean_values,
+    held_mask,
+    linear,
+    prefers_trained_weights,
+    regressor,
+)
 
 seeds = st.integers(0, 2**16)
 splits = st.sampled_from(["random", "tail", ShuffleSplit(1, test_size=0.3), TimeSeriesSplit(3)])
-
-
-def prefers_trained_weights(estimator, X, y, sample_weight=None):
-    """The validation rows do choose between the starting weights and the first epoch's."""
-    return len(estimator.net_.history)
 
 
 def normalised(n_features, n_outputs):

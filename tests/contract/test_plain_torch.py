@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pytest
 import torch
-from support import Stateful, fit_quietly, may_not_learn, seeded
+from support import Stateful, fit_quietly, may_not_learn, prefers_trained_weights, seeded
 from torch import nn
 from torch.nn import functional
 from torch.nn.utils import parametrizations
@@ -205,7 +205,7 @@ def test_the_same_optimizer_and_batches_give_the_same_weights(animal):
         batch_size=BATCH,
         max_iter=3,
         weight_averaging=False,
-        scoring=lambda model, X, y: len(model.net_.history),  # the last epoch is the best
+        scoring=prefers_trained_weights,
         **({} if animal.y is LABELS else {"scale_target": False}),
     )
     found = fit(estimator, animal).module_.state_dict()

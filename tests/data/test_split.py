@@ -190,7 +190,7 @@ def test_groups_reach_the_split_through_a_pipeline_and_a_search(routing):
     search = GridSearchCV(pipeline, {"net__lr": [0.1]}, cv=GroupKFold(2), error_score="raise")
     with sklearn.config_context(enable_metadata_routing=routing):
         search.fit(X, y, groups=groups, **({} if routing else {"net__groups": groups}))
-    assert sizes == [6] * (2 + 2 + 4)
+    assert sizes == [6] * (2 + 2 + 4) * 2  # the starting weights are scored too
 
 
 @pytest.mark.parametrize("how", ["tail", TimeSeriesSplit(4)])

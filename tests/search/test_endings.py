@@ -122,7 +122,7 @@ def test_a_warning_turned_into_an_error_fails_only_its_candidate():
         patient_classifier(), {"max_iter": [1, 200]}, cv=2, error_score=-1
     )
     with warnings.catch_warnings():
-        warnings.simplefilter("error", ConvergenceWarning)
+        warnings.filterwarnings("error", ".*reached max_iter", ConvergenceWarning)
         warnings.simplefilter("ignore", FitFailedWarning)
         scores = search.fit(X, LABELS).cv_results_["mean_test_score"]
     assert scores[0] == -1

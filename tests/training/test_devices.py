@@ -21,12 +21,10 @@ from sklearn_estop._training.skorch.net import Net
 
 
 def find_gpu():
-    for name in ("cuda", "mps"):
-        try:
-            return torch.empty(0, device=name).device.type
-        except (AssertionError, RuntimeError):
-            continue
-    return None
+    try:
+        return torch.empty(0, device="cuda" if torch.cuda.is_available() else "mps").device.type
+    except RuntimeError:
+        return None
 
 
 X, Y = values(200)
@@ -121,11 +119,14 @@ def test_no_step_after_the_first_epoch_synchronises(monkeypatch, y):
 
 
 @cuda
-def test_the_gradient_norm_is_measured_whatever_the_precision_settings(monkeypatch):
-    if not hasattr(torch.backends.cudnn, "conv"):
-        pytest.skip("this torch has no fp32_precision")
-    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
-    assert regressor(device="cuda", grad_tol=9.0).fit(X, Y).stop_reason_ == "grad_tol"
+@pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="no fp32_precision here")
+def test_the_gradient_norm_is_measured_whatever_the_precision_settings():
+    convolutions = torch.backends.cudnn.conv
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        assert regressor(device="cuda", grad_tol=9.0).fit(X, Y).stop_reason_ == "grad_tol"
+    finally:
+        convolutions.fp32_precision = before
     assert torch.backends.cudnn.enabled
 
 

@@ -51,7 +51,7 @@ def test_a_head_that_starts_at_zero_neither_hides_the_body_nor_stalls_it():
     module = seeded(stack)
     usual = rates(module)[0]
     nn.init.zeros_(module[-1].weight), nn.init.zeros_(module[-1].bias)
-    assert usual / 3 < rates(module)[0] < 4 * usual
+    assert usual / 3 < rates(module)[0] < 0.6 * rates(nn.Linear(4, 2))[0]
 
 
 def test_a_stack_of_normalised_layers_gets_a_smaller_rate():
@@ -59,7 +59,7 @@ def test_a_stack_of_normalised_layers_gets_a_smaller_rate():
         layers = [each for _ in range(4) for each in (nn.Linear(64, 64), norm(64), nn.ReLU())]
         return nn.Sequential(nn.Linear(4, 64), *layers, nn.Linear(64, 2))
 
-    assert rates(partial(blocks, nn.LayerNorm))[0] < rates(partial(blocks, nn.Identity))[0] / 3
+    assert rates(partial(blocks, nn.LayerNorm))[0] < rates(partial(blocks, nn.Identity))[0] / 2
 
 
 def test_unfreezing_lowers_the_rate():

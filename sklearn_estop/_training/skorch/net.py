@@ -176,7 +176,7 @@ class Net(PredictingNet):
             "n_outputs": n_outputs_for(self.head_, self.criterion),
         }
         options = self.get_params_for("module")
-        self.ready_["copies"] = copies = {}  # for a criterion that refers to the module's layers
+        copies = self.ready_["copies"] = dict[int, Any]()  # a criterion may refer to the module
         self.module_ = build_part("module", self.module, options, sizes, copies)
         if not isinstance(self.module_, nn.Module):
             raise TypeError(f"module must build a torch.nn.Module; it returned {self.module_!r}.")

@@ -25,6 +25,7 @@ from support import (
     dense,
     flat_weights,
     may_not_learn,
+    prefers_trained_weights,
     regressor,
     seeded,
     state_of,
@@ -131,7 +132,6 @@ def discovered():
 
 @pytest.mark.parametrize("averaging", [False, True], ids=["plain", "averaged"])
 @pytest.mark.parametrize("kind", discovered())
-@may_not_learn
 def test_each_built_in_callback_has_its_effect(kind, averaging, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     CHECKS[kind](lambda *callbacks, **params: fit(*callbacks, weight_averaging=averaging, **params))
@@ -243,6 +243,7 @@ def param_mapper(fit):
 @checks(builtin.GradientNormClipping)
 def gradient_norm_clipping(fit):
     start, settings = seeded(normed), {"optimizer": optim.SGD, "lr": 1.0, "batch_size": -1}
+    settings["scoring"] = prefers_trained_weights
     estimator = fit(builtin.GradientNormClipping(0.01), module=start, max_iter=1, **settings)
     step = np.linalg.norm(flat_weights(estimator.module_) - flat_weights(start))
     assert step == pytest.approx(0.01, 1e-3)
