@@ -114,6 +114,7 @@ CASES = {
     "wide dense": (wide_dense, mnist, 1500),
     "CNN with BatchNorm": (normalised_cnn, mnist, 1500),
     "deeper transformer": (partial(Transformer, 128, 5), mnist, 600),
+    "narrow, deep transformer": (partial(Transformer, 32, 6), mnist, 800),
     "two-layer GRU": (partial(Recurrent, nn.GRU, 128, 2), mnist, 800),
     "dense, other table": (peers.UserNet, partial(table, "wa_churn"), 4000),
     "MiniLM, frozen body": (partial(minilm, frozen=True), film_titles, 600),

@@ -189,10 +189,12 @@ class BaseEarlyStopping(BaseEstimator):
                     f"{name} cannot be set, because {owner}={value!r} has no parameters. Set "
                     f"{owner} itself."
                 )
+        moves = self._fitted is not None and params.get("device", self.device) != self.device
+        device = choose_device(params["device"]) if moves else None
         super().set_params(**ordinary)
         self.__dict__.update(extra, _extra=tuple(dict.fromkeys([*self._extra, *extra])))
-        if self._fitted is not None and "device" in params:
-            self._publish(self._fitted.on(choose_device(self.device)))
+        if device is not None:
+            self._publish(self._result().on(device))
         return self
 
     def __sklearn_clone__(self) -> Self:

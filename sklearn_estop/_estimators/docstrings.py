@@ -14,7 +14,8 @@ criterion : None, or torch loss class, instance or function, default=None
 optimizer : None or torch optimizer class, default=None
     ``None`` is AdamW with tuned settings. A class that you name gets torch's own defaults.
 lr : float or "auto", default="auto"
-    ``"auto"`` follows the sizes of the module and the data, or is a named optimizer's default.
+    ``"auto"`` is tuned for the built-in module, and found by a short trial for your own. For an
+    optimizer that you name, it is that optimizer's default.
 batch_size : int or "auto", default="auto"
     ``-1`` is the full batch. ``"auto"`` grows with the rows, and is the full batch for L-BFGS.
 callbacks : list of skorch callbacks, optional
@@ -37,7 +38,8 @@ tol : float or None, default=1e-6
     Tolerance on the relative change of the training loss.
 grad_tol : float, "auto" or None, default="auto"
     Tolerance on the full-data gradient norm, relative to its initial value. It costs a pass over
-    the data, so ``"auto"`` is 1e-4 without validation rows and off with them.
+    the data, so ``"auto"`` is off with validation rows. Without them it is 1e-4, and also waits
+    for the relative change of the loss to be below that.
 param_tol : float or None, default=None
     Tolerance on ``‖w - w_prev‖ / ‖w‖`` over an epoch.
 tol_patience : int, default=3
@@ -60,7 +62,7 @@ preprocessor : transformer, "auto" or None, default="auto"
 snapshot_dir : path or None, default=None
     Keep the best weights in a file under this folder instead of in memory.
 device : str or torch.device, default="cpu"
-    ``"auto"`` is CUDA where there is one.
+    ``"auto"`` is CUDA, or else MPS, where there is one.
 compile : bool, default=False
     Run the forward and backward pass through ``torch.compile``.
 warm_start : bool, default=False
@@ -78,7 +80,7 @@ _ATTRIBUTES = """\
 n_iter_ : int
     Epochs that the last call ran.
 best_iter_ : int
-    The epoch of `history_`, from 1, whose weights were returned.
+    The epoch of `history_`, from 1, whose weights were returned. 0 is the starting weights.
 stop_reason_ : StopReason
     What ended the fit. It equals its string: ``stop_reason_ == "patience"``.
 stop_message_ : str

@@ -22,8 +22,9 @@ class EarlyStoppingRegressor(MultiOutputMixin, RegressorMixin, BaseEarlyStopping
     ----------
     {parameters}
     scale_target : bool or "auto", default="auto"
-        Standardise y while training; ``"auto"`` does so under the default criterion.
-        Predictions, reported losses and `min_delta` stay in the units of y.
+        Standardise y while training. ``"auto"`` scales under the default criterion and torch's
+        regression losses, unless the module's output is in the units of y already. Predictions
+        stay in those units, and so do reported losses and `min_delta` where the criterion allows.
 
     Attributes
     ----------

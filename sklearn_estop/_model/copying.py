@@ -21,7 +21,7 @@ def copy_module(module: Any, memo: dict[int, Any]) -> Any:
         return rebound(copy.deepcopy(module, memo), memo)
     if id(module) in memo:
         return memo[id(module)]
-    for tensor in _tensors([vars(layer) for layer in module.modules()]):
+    for tensor in _tensors([vars(layer) for layer in module.modules()], set()):
         if isinstance(tensor, nn.UninitializedBuffer):
             like: dict[str, Any] = {"device": tensor.data.device, "dtype": tensor.data.dtype}
             memo[id(tensor)] = type(tensor)(**like)
@@ -45,12 +45,13 @@ def copy_setting(value: Any, memo: dict[int, Any]) -> Any:
     return copy_module(value, memo)
 
 
-def _tensors(value: Any) -> Iterator[Tensor]:
+def _tensors(value: Any, seen: set[int]) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
         yield value
-    elif isinstance(value, dict | list | tuple):
+    elif isinstance(value, dict | list | tuple) and id(value) not in seen:
+        seen.add(id(value))
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _tensors(item)
+            yield from _tensors(item, seen)
 
 
 def _adopt_closures(layer: nn.Module, memo: dict[int, Any]) -> None:
@@ -82,8 +83,12 @@ def rebound(value: Any, memo: dict[int, Any], in_place: bool = False) -> Any:
         return value if twins is parts else partial(function, *args, **keywords)
     if not (isinstance(value, dict) or type(value) in (list, tuple)):
         return value
+    if not value or id(value) in (under_way := memo.setdefault(id(rebound), set())):
+        return value  # it may hold itself
+    under_way.add(id(value))
     items = value.items() if isinstance(value, dict) else enumerate(value)
     changed = {k: new for k, old in items if (new := rebound(old, memo, in_place)) is not old}
+    under_way.remove(id(value))
     if not changed:
         return value
     if isinstance(value, tuple):

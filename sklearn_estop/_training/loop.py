@@ -9,26 +9,22 @@ from functools import partial
 
 import torch
 
-from .._fast.private_api import BatchNorm
 from .._own_code import has_own_code
 from ..rules._record import Epoch, Stop, StopReason
-from . import defaults, lbfgs
-from .average import Average, norm_batches
-from .batches import Batches, batch_sizes
-from .convergence import Convergence
-from .first_look import limit_passes, look_at_module
+from .auto.first_look import limit_passes, look_at_module
+from .auto.rare_classes import start_at_the_prior
+from .average import norm_batches
+from .batches import Batches
+from .descent import Descent
 from .hooks import Hook
 from .interrupts import CtrlC
-from .lr_trial import choose_lr
 from .measure import Evaluator, are_finite
-from .rare_classes import calm_the_steps
 from .seeding import Purpose, Seeds
 from .settings import Settings
 from .skorch.callbacks import may_edit_weights
 from .skorch.hook import SkorchCallbacks
 from .skorch.net import CallbackStop
 from .state import TrainState
-from .step import Step
 from .threads import one_thread
 
 _INTERRUPTED = Stop(StopReason.INTERRUPTED, "it was interrupted")
@@ -90,6 +86,8 @@ class Trainer:
         self._seeds = Seeds(settings.seed, settings.device)
         self._own_code = net.has_own_code() or has_own_code(settings.scoring)
         with self._seeded(Purpose.BEGIN):
+            if not net.head_.n_outputs:
+                start_at_the_prior(net, train)
             self.callbacks.on_train_begin(state)
             if net.head_.n_outputs:
                 limit_passes(net, settings.batch_size)
@@ -98,20 +96,9 @@ class Trainer:
         self._loss = loss = net.new_loss()
         for side in filter(None, (train, self.valid)):
             side.bind(net.inputs_, loss)
-        net.batch_size = defaults.batch_size(
-            settings.batch_size, len(train), net.inputs_, net.optimizer_
-        )
-        calm_the_steps(net, train, chooses_batch_size=settings.batch_size == "auto")
-        has_batch_norm = any(isinstance(layer, BatchNorm) for layer in net.module_.modules())
-        self._sizes = batch_sizes(len(train), net.batch_size, lone_row=not has_batch_norm)
-        self._one_thread = defaults.wants_one_thread(net.module_, net.inputs_, self._sizes[0])
+        self._descent = Descent(settings, state, train, loss, self._seeds)
+        self._one_thread = self._descent.wants_one_thread
         self._may_edit = any(may_edit_weights(callback) for _, callback in net.callbacks_)
-        self._converges = (
-            settings.seeks_minimum and not state.validated and Convergence.applies_to(net)
-        )
-        if settings.averages(state.validated, net.optimizer_) and state.average is None:
-            state.average = Average(state.epochs_before * len(self._sizes))
-        self._step = Step(net, loss, state.average, train.weight is not None, settings.compile)
 
     def _measure_start(self) -> None:
         """Score the starting weights on today's validation rows, and keep them."""
@@ -153,43 +140,17 @@ class Trainer:
 
     def _train_epoch(self) -> tuple[float, float]:
         """Return the training loss, and the step size at the start."""
-        state, net, train = self.state, self.state.net, self.train
+        net = self.state.net
         net.set_optimizer_mode(training=True)
         net.set_mode(training=True, pin=False)  # callbacks may yet freeze or unfreeze layers
         with self._edits_ending_the_average():
-            self.callbacks.on_epoch_begin(state)
+            self.callbacks.on_epoch_begin(self.state)
         if not net.module_.training:  # a callback has predicted
             net.set_mode(training=True)
         net.pin_norms()
-        choose_lr(net, self._loss, train, self._seeds)
-        self._step.begin_epoch()
-        convergence, groups = state.convergence, net.optimizer_.param_groups
-        if self._converges:
-            convergence.plan(net, self._loss, train, state.epochs)
-        if convergence.solver is not None:
-            lbfgs.run_epoch(convergence.solver, net, self._loss, train)
-            if state.average:
-                state.average.restart()
-            return self._evaluator.mean_loss(train, training=True, observed=True), 1.0
-        with convergence.shrunk_step(groups) if convergence.halvings else nullcontext():
-            lr = float(groups[0].get("lr", math.nan))
-            return self._run_steps(), lr
-
-    def _run_steps(self) -> float:
-        state, order = self.state, None
-        if len(self._sizes) > 1:
-            shuffler = self._seeds.generator(Purpose.SHUFFLE, state.epochs_done + 1)
-            order = shuffler.permutation(len(self.train))
-        if state.average:
-            state.average.begin_epoch(state.net.module_)
-        batches = self.train.batches(self._sizes, order)
-        loss, first = state.net.run_batches(batches, self._step, self._loss, True)
-        if state.average:
-            state.average.drop_edited()
-        state.net.set_optimizer_mode(training=False)
-        if state.first_loss is None:
-            state.first_loss = first
-        return loss
+        result = self._descent.run_epoch(self._evaluator)
+        net.set_optimizer_mode(training=False)
+        return result
 
     def _check(self, epoch: Epoch, began: float, record: bool) -> Epoch:
         """Validate the weights or their average, keep them if they are of use, and record it."""

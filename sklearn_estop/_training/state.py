@@ -14,8 +14,8 @@ from torch import Tensor
 from .._model.snapshot import Snapshot
 from ..rules._monitor import Monitor
 from ..rules._record import Epoch, Stop, StopReason, strongest
+from .auto.convergence import Convergence
 from .average import Average
-from .convergence import Convergence
 from .report import (
     ConstantLoss,
     NoUsableEpoch,

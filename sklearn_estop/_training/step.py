@@ -16,9 +16,9 @@ from .._fast.plain import fingerprint, is_plain
 from .._fast.private_api import intercepting
 from .._fast.tape import Tape
 from .._model.inputs import Inputs, call
+from .auto.defaults import keep_gates_fast
 from .average import Average
 from .batches import Batch
-from .defaults import keep_gates_fast
 from .loss import Loss
 from .skorch.callbacks import listens, may_change_the_net_between_batches, needs_batch_rows
 from .skorch.net import Net

@@ -86,6 +86,14 @@ def test_a_copy_trains_as_the_original_would_and_leaves_it_alone(name):
     assert all(weight.grad is None for weight in given.parameters())
 
 
+def test_an_attribute_may_hold_itself():
+    given = nn.Linear(4, 1)
+    given.notes = {"before": []}
+    given.notes["before"].append(given.notes)
+    notes = pickle.loads(pickle.dumps(clone(regressor(given)).fit(X, Y))).module_.notes
+    assert notes["before"][0] is notes is not given.notes
+
+
 def test_a_module_in_a_grid_trains():
     given = seeded(Closes)
     search = GridSearchCV(regressor(), {"module": [given]}, cv=2, error_score="raise").fit(X, Y)

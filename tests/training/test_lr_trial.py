@@ -17,7 +17,7 @@ SHORT = {"patience": None, "tol": None, "max_iter": 1, "random_state": 0}
 pytestmark = may_not_learn
 
 
-def stack(width=512, last=nn.Linear):
+def stack(width=1280, last=nn.Linear):
     hidden = [nn.Linear(4, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()]
     return nn.Sequential(*hidden, last(width, 2))
 
@@ -56,8 +56,8 @@ def test_a_head_that_starts_at_zero_neither_hides_the_body_nor_stalls_it():
 
 def test_a_stack_of_normalised_layers_gets_a_smaller_rate():
     def blocks(norm):
-        layers = [each for _ in range(4) for each in (nn.Linear(64, 64), norm(64), nn.ReLU())]
-        return nn.Sequential(nn.Linear(4, 64), *layers, nn.Linear(64, 2))
+        layers = [each for _ in range(4) for each in (nn.Linear(640, 640), norm(640), nn.ReLU())]
+        return nn.Sequential(nn.Linear(4, 640), *layers, nn.Linear(640, 2))
 
     assert rates(partial(blocks, nn.LayerNorm))[0] < rates(partial(blocks, nn.Identity))[0] / 2
 

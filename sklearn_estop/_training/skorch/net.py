@@ -20,7 +20,7 @@ from ..._model.snapshot import Snapshot
 from ..._own_code import has_own_code
 from ..._storage.plain import optimizer_state
 from ...rules._record import Stop, StopReason
-from .. import defaults
+from ..auto import defaults
 from ..batches import Batch
 from ..loss import Loss, default_criterion, n_outputs_for
 from ..optimizers import build_optimizer, has_modes, load_groups, load_moments

@@ -29,8 +29,10 @@ def portable(value: Any, memo: dict[int, Any]) -> Any:
         return memo[id(value)]
     if type(value) not in (dict, list, tuple):
         return value
+    memo[id(value)] = value
     items = list(value.values() if isinstance(value, dict) else value)
     moved = [item if isinstance(item, float | str) else portable(item, memo) for item in items]
-    if all(new is old for new, old in zip(moved, items, strict=True)):
-        return value
-    return dict(zip(value, moved, strict=True)) if isinstance(value, dict) else type(value)(moved)
+    if any(new is not old for new, old in zip(moved, items, strict=True)):
+        is_dict = isinstance(value, dict)
+        memo[id(value)] = dict(zip(value, moved, strict=True)) if is_dict else type(value)(moved)
+    return memo[id(value)]

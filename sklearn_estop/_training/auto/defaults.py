@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._fast.plain import is_plain
-from .._mlp import MLP
-from .._model.inputs import InputSpec
+from ..._fast.plain import is_plain
+from ..._mlp import MLP
+from ..._model.inputs import InputSpec
 
 #: In a parameter group: its automatic rate, and the number of trained weights that it was tried on.
 AUTO_LR = "auto_lr"

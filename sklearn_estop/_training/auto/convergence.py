@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-from ..rules._record import Epoch
+from ...rules._record import Epoch
+from ..batches import Batches
+from ..loss import Loss
+from ..skorch.callbacks import steers_steps
+from ..skorch.net import Net
 from . import lbfgs
-from .batches import Batches
-from .loss import Loss
-from .skorch.callbacks import steers_steps
-from .skorch.net import Net
 
 # A stall is a relative gain for each epoch below this, between two windows of that many epochs.
 _STALL_FOR_LBFGS = 1e-2, 3

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._fast.private_api import BatchNorm
-from .._model.snapshot import leaving_no_trace
-from .batches import Batches
-from .loss import Loss
-from .passes import full_gradient
-from .skorch.net import Net
+from ..._fast.private_api import BatchNorm
+from ..._model.snapshot import leaving_no_trace
+from ..batches import Batches
+from ..loss import Loss
+from ..passes import full_gradient
+from ..skorch.net import Net
 
 _FEW_WEIGHTS = 500
 _EVALUATIONS = 25  # in an epoch

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .._fast.plain import is_plain
-from .._model.probe import probe
-from .._model.snapshot import leaving_no_trace
-from .batches import Batches
-from .rare_classes import start_at_the_prior
-from .skorch.net import Net
+from ..._fast.plain import is_plain
+from ..._model.probe import probe
+from ..._model.snapshot import leaving_no_trace
+from ..batches import Batches
+from ..skorch.net import Net
 
 _ROWS_TO_PROBE = 7
 _ROWS_TO_COMPARE = 64
@@ -23,10 +22,8 @@ def look_at_module(net: Net, train: Batches, batch_size: int | str) -> None:
     net.inputs_, net.head_ = probe(net.module_, sample, net.head_, net.inputs_.device)
     limit_passes(net, batch_size)
     head = net.head_
-    if net.settings_.module is None:
-        if head.kind != "values" and not net.history:
-            start_at_the_prior(net, train)
-    elif head.may_drop_scale and head.scale is not None and _speaks_the_units_of_y(net, train):
+    is_open = head.may_drop_scale and head.scale is not None and net.settings_.module is not None
+    if is_open and _speaks_the_units_of_y(net, train):
         net.head_ = replace(head, center=None, scale=None)
 
 
@@ -37,6 +34,7 @@ def limit_passes(net: Net, batch_size: int | str) -> None:
         net.inputs_ = net.inputs_.limited_to(int(batch_size))
 
 
+@np.errstate(all="ignore")
 def _speaks_the_units_of_y(net: Net, train: Batches) -> bool:
     """Whether the untrained output is nearer to y as it is than to y scaled.
 

@@ -14,19 +14,21 @@ from skorch.callbacks import Callback
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LRScheduler
 
-from .._model.activation import watching_layers
-from .._model.head import main_output
-from .._model.inputs import call, map_inputs
-from .._model.snapshot import leaving_no_trace
-from .batches import Batch, Batches
+from ..._model.activation import watching_layers
+from ..._model.head import main_output
+from ..._model.inputs import call, map_inputs
+from ..._model.snapshot import leaving_no_trace
+from ..batches import Batch, Batches
+from ..loss import Loss
+from ..seeding import Purpose, Seeds
+from ..skorch.net import Net
 from .defaults import AUTO_LR, count_weights, largest_lr
-from .loss import Loss
-from .seeding import Purpose, Seeds
-from .skorch.net import Net
 
 _MOST_CHANGE = 1.5
 # Stacks of normalised layers, such as transformers, collapse under a change that others survive.
 _MOST_NORMALISED_CHANGE = 0.33
+# A small module soon repairs a larger change. Below this size, both bounds widen.
+_LARGE_FROM_WEIGHTS, _MOST_LEEWAY = 1.5e6, 2.5
 _MOST_HARM = 0.1
 _SMALLEST_LR = 1e-6
 _BISECTIONS = 6
@@ -68,6 +70,8 @@ class _Trial:
         rows = seeds.generator(Purpose.TRIAL).choice(len(train), 2 * size, len(train) < 2 * size)
         self._stepped, self._watched = train.batches([size, size], rows)
         self._lr, self._signs = 0.0, list[Tensor]()
+        n_weights = sum(w.numel() for w in net.weights() if not nn.parameter.is_lazy(w))
+        self._leeway = min(_MOST_LEEWAY, max(1.0, (_LARGE_FROM_WEIGHTS / n_weights) ** (1 / 3)))
         self._least_size = 0.0 if any(map(_normalises, net.module_.modules())) else _LEAST_SIZE
 
     def largest_safe_lr(self, upper: float) -> float:
@@ -111,7 +115,7 @@ class _Trial:
         harm = value - self._loss_before
         # Pairs of another shape are of layers that see a varying part of the rows, as experts do.
         return not harm > _MOST_HARM * max(abs(self._loss_before), 0.2) and not any(
-            now.shape == then.shape and not _size(now - then) <= allowed
+            now.shape == then.shape and not _size(now - then) <= self._leeway * allowed
             for (now, _), (then, allowed) in zip(layers, self._before, strict=False)
             if allowed > 0
         )
