@@ -139,3 +139,14 @@ def own_tensors(layer: nn.Module) -> dict[str, Tensor | None]:
     It needs no gate: every pickle of a torch module holds these two names.
     """
     return {**layer._parameters, **layer._buffers}
+
+
+def gradient_hooks(weight: Tensor) -> list[tuple[Callable, Callable]]:
+    """Pair each of a weight's hooks with the method that registers it. `deepcopy` drops them."""
+    kinds: dict[Callable, Any] = {
+        Tensor.register_hook: getattr(weight, "_backward_hooks", None),
+        Tensor.register_post_accumulate_grad_hook: getattr(
+            weight, "_post_accumulate_grad_hooks", None
+        ),
+    }
+    return [(method, hook) for method, hooks in kinds.items() for hook in (hooks or {}).values()]

@@ -1,8 +1,8 @@
 """Deep-copies a module, with what `copy.deepcopy` gets wrong put right.
 
-It refuses a lazy buffer and an activation that a layer has kept, makes a scripted module's weights
-functions of the original's, and leaves a lambda or hook that closes over a layer pointing at the
-original.
+It refuses a lazy buffer and an activation that a layer has kept, and drops the hooks on weights.
+It makes a scripted module's weights functions of the original's, and leaves a lambda or hook that
+closes over a layer pointing at the original.
 """
 
 import copy
@@ -13,6 +13,8 @@ from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from torch import Tensor, nn
+
+from .._fast.private_api import gradient_hooks
 
 
 def copy_module(module: Any, memo: dict[int, Any]) -> Any:
@@ -31,6 +33,8 @@ def copy_module(module: Any, memo: dict[int, Any]) -> Any:
     for weight, twin in zip(module.parameters(), copied.parameters(), strict=True):
         if not twin.is_leaf:
             memo[id(weight)] = twin.detach_().requires_grad_()
+        for register, hook in gradient_hooks(weight) if twin.requires_grad else ():
+            register(twin, rebound(hook, memo))
     for layer in copied.modules():
         _adopt_closures(layer, memo)
     for layer in copied.modules():

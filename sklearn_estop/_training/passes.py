@@ -1,6 +1,7 @@
 """Passes over all the rows of one side, a chunk at a time."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -19,14 +20,28 @@ def full_gradient(
     net: Net, loss: Loss, train: Batches, weights: list[Tensor], training: bool
 ) -> tuple[float, list[Tensor]]:
     """Return the mean of the batches' losses on all rows, and its gradient."""
-    values, totals = [], [torch.zeros_like(weight) for weight in weights]
-    with torch.enable_grad():
+    values = []
+    with torch.enable_grad(), collecting_gradients(weights) as grads:
         for batch in in_chunks(net, train):
             value = loss(call(net.module_, batch.x), batch.y, batch.weight, training)
             share = (net.batch_size if loss.sums else len(batch.y)) / len(train)
             values.append((value.detach(), share))
-            grads = torch.autograd.grad(value, weights, allow_unused=True)
-            for total, grad in zip(totals, grads, strict=True):
-                if grad is not None:
-                    total.add_(grad, alpha=share)
-    return sum(float(value) * share for value, share in values), totals
+            (share * value).backward()
+    return sum(float(value) * share for value, share in values), grads
+
+
+@contextmanager
+def collecting_gradients(weights: list[Tensor]) -> Iterator[list[Tensor]]:
+    """Fill the list with what `backward` adds up in the block, and put the weights' own back.
+
+    `autograd.grad` would miss the layers inside a reentrant checkpoint.
+    """
+    before, collected = [weight.grad for weight in weights], list[Tensor]()
+    try:
+        for weight in weights:
+            weight.grad = None
+        yield collected
+        collected += [torch.zeros_like(w) if w.grad is None else w.grad.to_dense() for w in weights]
+    finally:
+        for weight, grad in zip(weights, before, strict=True):
+            weight.grad = grad

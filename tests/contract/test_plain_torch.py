@@ -10,6 +10,7 @@ from support import Stateful, fit_quietly, may_not_learn, prefers_trained_weight
 from torch import nn
 from torch.nn import functional
 from torch.nn.utils import parametrizations
+from torch.utils.checkpoint import checkpoint
 
 from sklearn_estop import EarlyStoppingClassifier, EarlyStoppingRegressor
 from sklearn_estop._training.seeding import Purpose, Seeds
@@ -78,6 +79,16 @@ def closure():
     return Calls(lambda module, x, _: body(x), body)
 
 
+def masked_gradient():
+    module = layers()
+    module[0].weight.register_hook(lambda gradient: gradient * torch.tensor([1, 1, 0, 1]))
+    return module
+
+
+def recomputed(module, x, first, rest):
+    return checkpoint(rest, first(x), use_reentrant=True) if module.training else rest(first(x))
+
+
 def tied():
     shared = nn.Linear(16, 16)
     return layers(middle=nn.Sequential(nn.Tanh(), shared, nn.Tanh(), shared))
@@ -144,6 +155,8 @@ ZOO = {
     "spectral norm": Animal(lambda: layers(parametrizations.spectral_norm(nn.Linear(4, 16)))),
     "lazy": Animal(lambda: layers(middle=nn.Sequential(nn.LazyBatchNorm1d(), nn.Tanh()))),
     "frozen": Animal(frozen_body),
+    "masked gradient": Animal(masked_gradient),
+    "checkpoint": Animal(lambda: Calls(recomputed, nn.Linear(4, 4), layers())),
     "tied": Animal(tied),
     "closure": Animal(closure),
     "quantised": Animal(quantised),

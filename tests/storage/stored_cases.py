@@ -100,7 +100,8 @@ CASES = {
     ),
     "sparse": (EarlyStoppingRegressor(**_BUILT_IN), SPARSE, VALUES),
     "refit": (EarlyStoppingRegressor(refit=True, **_BUILT_IN), NUMBERS, VALUES),
-    "partial_fit": (EarlyStoppingRegressor(**_BUILT_IN), NUMBERS, VALUES),
+    # Its rows are known by their hashes, and the last bit of a sine differs between machines.
+    "partial_fit": (EarlyStoppingRegressor(**_BUILT_IN), NUMBERS.round(9), VALUES.round(9)),
     "preprocessor": (
         EarlyStoppingRegressor(
             MLP, preprocessor=make_pipeline(TablePreparation(), StandardScaler()), **_BUILT_IN
@@ -168,6 +169,13 @@ def store():
             path.write_bytes(pickle.dumps(fit(name)))
         if not (record := path.with_suffix(".json")).exists():
             record.write_text(json.dumps(observe(name, pickle.loads(path.read_bytes()))) + "\n")
+    if not (path := folder / "parametrised.pkl").exists():  # format 1 could not store one
+        normalised = nn.utils.parametrizations.weight_norm(nn.Linear(2, 1))
+        fitted = EarlyStoppingRegressor(normalised, **_STOPS).fit(NUMBERS, VALUES)
+        path.write_bytes(pickle.dumps(fitted))
+        path.with_suffix(".json").write_text(
+            json.dumps(fitted.predict(NUMBERS[:5]).tolist()) + "\n"
+        )
     if not (folder / "regressor.pt").exists():
         _, X, y = CASES["regressor"]
         with tempfile.TemporaryDirectory() as snapshots:

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from stored_cases import CASES, FOLDER, observe
+from stored_cases import CASES, FOLDER, NUMBERS, observe
 from support import python
 
 from sklearn_estop._storage import FORMAT
@@ -31,6 +31,13 @@ def test_a_stored_object_predicts_says_why_it_stopped_and_trains_on(version, nam
     if "trained_on" in expected:  # processors round differently, and training adds that up
         np.testing.assert_allclose(found.pop("trained_on"), expected.pop("trained_on"), rtol=1e-4)
     np.testing.assert_equal(found, expected)
+
+
+def test_a_stored_parametrised_module_predicts(version):
+    if version == 1:
+        pytest.skip("format 1 could not store one")
+    fitted, expected = load(version, "parametrised")
+    np.testing.assert_allclose(fitted.predict(NUMBERS[:5]), expected, rtol=1e-5)
 
 
 def test_a_stored_snapshot_holds_the_best_weights(version):

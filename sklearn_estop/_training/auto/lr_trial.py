@@ -7,6 +7,7 @@ the loss on other rows. The step size benchmark chose the bounds.
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from ..._model.inputs import call, map_inputs
 from ..._model.snapshot import leaving_no_trace
 from ..batches import Batch, Batches
 from ..loss import Loss
+from ..passes import collecting_gradients
 from ..seeding import Purpose, Seeds
 from ..skorch.net import Net
 from .defaults import AUTO_LR, count_weights, largest_lr
@@ -65,7 +67,9 @@ class _Trial:
     def __init__(
         self, net: Net, loss: Loss, train: Batches, seeds: Seeds, weights: list[Tensor]
     ) -> None:
-        self._net, self._loss, self._seeds, self._weights = net, loss, seeds, weights
+        self._net, self._loss, self._weights = net, loss, weights
+        # Each pass gets the same dropout.
+        self._seeded = partial(seeds.globally, Purpose.TRIAL, own_code=net.has_own_code())
         size = min(net.batch_size, len(train), _MOST_ROWS)
         rows = seeds.generator(Purpose.TRIAL).choice(len(train), 2 * size, len(train) < 2 * size)
         self._stepped, self._watched = train.batches([size, size], rows)
@@ -90,18 +94,10 @@ class _Trial:
         return lower
 
     def _aim(self) -> None:
-        with self._seeds.globally(Purpose.TRIAL, own_code=self._net.has_own_code()):
-            value = self._forward(self._stepped)[0]
-            grads: Any = [None] * len(self._weights)
-            if value.requires_grad:
-                grads = torch.autograd.grad(value, self._weights, allow_unused=True)
-        self._lr, self._signs = (
-            0.0,
-            [
-                torch.zeros_like(weight) if grad is None else grad.to_dense().nan_to_num().sgn()
-                for weight, grad in zip(self._weights, grads, strict=True)
-            ],
-        )
+        with self._seeded(), collecting_gradients(self._weights) as grads:
+            if (value := self._forward(self._stepped)[0]).requires_grad:
+                value.backward()
+        self._lr, self._signs = 0.0, [grad.nan_to_num().sgn() for grad in grads]
 
     @torch.no_grad()
     def _move_to(self, lr: float) -> None:
@@ -132,11 +128,7 @@ class _Trial:
                 most = _MOST_NORMALISED_CHANGE if _normalises(layer) else _MOST_CHANGE
                 layers.append((output.detach().clone(), most * size))
 
-        net = self._net
-        with (
-            self._seeds.globally(Purpose.TRIAL, own_code=net.has_own_code()),  # the same dropout
-            watching_layers(net.module_, note),
-        ):
+        with self._seeded(), watching_layers(self._net.module_, note):
             value, output = self._forward(self._watched)
         output = main_output(output).detach()
         return value.item(), [*layers, (output, _MOST_CHANGE * max(_size(output), _LEAST_GAIN))]
