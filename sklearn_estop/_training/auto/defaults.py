@@ -57,7 +57,7 @@ def tuned_optimizer(
 
 
 def largest_lr(n_rows: int | None) -> float:
-    return 0.008 * _by_rows(n_rows)
+    return 0.01 * _by_rows(n_rows)
 
 
 def _by_rows(n_rows: int | None) -> float:
