@@ -156,7 +156,7 @@ ZOO = {
     "lazy": Animal(lambda: layers(middle=nn.Sequential(nn.LazyBatchNorm1d(), nn.Tanh()))),
     "frozen": Animal(frozen_body),
     "masked gradient": Animal(masked_gradient),
-    "checkpoint": Animal(lambda: Calls(recomputed, nn.Linear(4, 4), layers())),
+    "checkpoint": Animal(lambda: Calls(recomputed, layers()[:1], layers()[1:])),
     "tied": Animal(tied),
     "closure": Animal(closure),
     "quantised": Animal(quantised),
