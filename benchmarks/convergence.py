@@ -67,7 +67,7 @@ def linear_rows(shape):
 def network_row(X, y, classifies):
     """Set the last training loss beside that of 1,000 epochs at a step that never shrinks."""
     kind = EarlyStoppingClassifier if classifies else EarlyStoppingRegressor
-    constant = LRScheduler("ConstantLR", factor=1.0)
+    constant = LRScheduler("StepLR", step_size=1, gamma=1.0)
     ours, steady = (kind(callbacks=c, **ALL_ROWS).fit(X, y) for c in (None, [constant]))
     first = ours.loss_curve_[0]
     return {
