@@ -62,6 +62,29 @@ def test_a_stack_of_normalised_layers_gets_a_smaller_rate():
     assert rates(partial(blocks, nn.LayerNorm))[0] < rates(partial(blocks, nn.Identity))[0] / 2
 
 
+class MasksAClass(nn.Linear):
+    def forward(self, X):
+        logits = super().forward(X)
+        return logits.masked_fill(torch.stack([X[:, 0] > 9, logits[:, 0] > -9], 1), -torch.inf)
+
+
+class HasItsOwnNoise(nn.Linear):
+    rng = np.random.default_rng(0)
+
+    def forward(self, X):
+        return super().forward(X + torch.tensor(self.rng.normal(0, 30, X.shape)).float())
+
+
+def test_neither_masked_logits_nor_noise_pass_for_the_effect_of_a_step():
+    assert rates(seeded(lambda: HasItsOwnNoise(4, 2))) > [1e-3]
+    masked = EarlyStoppingClassifier(MasksAClass(4, 2), criterion=first_logit, **SHORT).fit(X, Y)
+    assert masked.history_["lr"] == rates(nn.Linear(4, 2))
+
+
+def first_logit(output, y):
+    return nn.functional.binary_cross_entropy_with_logits(output[:, 0], y.float())
+
+
 def test_unfreezing_lowers_the_rate():
     callbacks = [Freezer("[02].*"), Unfreezer("[02].*", at=3)]
     first, second, third, fourth = rates(callbacks=callbacks, max_iter=4)

@@ -32,6 +32,7 @@ _MOST_NORMALISED_CHANGE = 0.33
 # A small module soon repairs a larger change. Below this size, both bounds widen.
 _LARGE_FROM_WEIGHTS, _MOST_LEEWAY = 1.5e6, 2.5
 _MOST_HARM = 0.1
+_NOISE_MARGIN = 3
 _SMALLEST_LR = 1e-6
 _BISECTIONS = 6
 _MOST_ROWS = 128
@@ -47,7 +48,7 @@ def choose_lr(net: Net, loss: Loss, train: Batches, seeds: Seeds) -> None:
     if not groups or (n_weights := count_weights(net.module_)) <= groups[0][AUTO_LR][1]:
         return
     before, tried_on = groups[0][AUTO_LR]
-    schedules, lr = list(_schedules([callback for _, callback in net.callbacks_])), before
+    schedules, lr = list(_schedules([callback for _, callback in net.callbacks_], set())), before
     if not _set_by_callback(groups[0], before, schedules):
         weights = [weight for group in groups for weight in group["params"] if weight.requires_grad]
         with leaving_no_trace(net.module_, net.criterion_):
@@ -84,14 +85,24 @@ class _Trial:
         self._aim()
         self._move_to(_SMALLEST_LR)  # now gradients pass the layers that start at zero
         self._aim()
-        self._loss_before, self._before = self._watch()
-        if self._is_safe(upper):
+        self._note_the_start()
+        if not math.isfinite(self._highest_loss) or self._is_safe(upper):
             return upper
         lower = _SMALLEST_LR
         for _ in range(_BISECTIONS):
             middle = math.sqrt(lower * upper)
             lower, upper = (middle, upper) if self._is_safe(middle) else (lower, middle)
         return lower
+
+    def _note_the_start(self) -> None:
+        """What differs between two passes at the same weights is not the step's doing."""
+        (first, layers), (second, again) = self._watch(), self._watch()
+        harm = _MOST_HARM * max(abs(first), 0.2) + _NOISE_MARGIN * abs(first - second)
+        self._highest_loss = first + harm
+        self._before = [
+            (values, self._leeway * allowed + _NOISE_MARGIN * _change(values, other))
+            for (values, allowed), (other, _) in zip(layers, again, strict=False)
+        ]
 
     def _aim(self) -> None:
         with self._seeded(), collecting_gradients(self._weights) as grads:
@@ -108,12 +119,9 @@ class _Trial:
     def _is_safe(self, lr: float) -> bool:
         self._move_to(lr)
         value, layers = self._watch()
-        harm = value - self._loss_before
-        # Pairs of another shape are of layers that see a varying part of the rows, as experts do.
-        return not harm > _MOST_HARM * max(abs(self._loss_before), 0.2) and not any(
-            now.shape == then.shape and not _size(now - then) <= self._leeway * allowed
+        return value <= self._highest_loss and all(
+            _change(now, then) <= allowed or not allowed
             for (now, _), (then, allowed) in zip(layers, self._before, strict=False)
-            if allowed > 0
         )
 
     def _watch(self) -> tuple[float, list[tuple[Tensor, float]]]:
@@ -148,17 +156,24 @@ def _is_dense(value: Any) -> bool:
 
 
 def _size(values: Tensor) -> float:
-    return float(values.detach().float().norm()) / math.sqrt(max(1, values.numel()))
+    finite = values.detach().float().nan_to_num(0, 0, 0)  # masked logits are -inf
+    return float(finite.norm()) / math.sqrt(max(1, values.numel()))
 
 
-def _schedules(value: Any) -> Iterator[Any]:
+def _change(first: Tensor, second: Tensor) -> float:
+    # The shapes differ in a layer that sees a varying part of the rows, as an expert does.
+    return _size(first - second) if first.shape == second.shape else 0.0
+
+
+def _schedules(value: Any, seen: set[int]) -> Iterator[Any]:
     """Yield torch's schedulers in callbacks, and those that they chain."""
+    if id(value) in seen or not isinstance(value, LRScheduler | Callback | list | tuple):
+        return
+    seen.add(id(value))
     if isinstance(value, LRScheduler):
         yield value
-    if isinstance(value, LRScheduler | Callback):
-        value = list(vars(value).values())
-    for item in value if isinstance(value, list | tuple) else ():
-        yield from _schedules(item)
+    for item in value if isinstance(value, list | tuple) else vars(value).values():
+        yield from _schedules(item, seen)
 
 
 def _set_by_callback(group: dict, lr: float, schedules: list[Any]) -> bool:
