@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
 from sklearn.exceptions import ConvergenceWarning
 from skorch.callbacks import LRScheduler
 from support import (
@@ -184,3 +185,14 @@ def test_going_on_leaves_an_earlier_copy_alone(call, duplicate):
     assert fitted_state(earlier) == before
     assert len(callback(estimator).states) == len(estimator.loss_curve_) > 4
     assert state_of(getattr(earlier, call)(X, Y).module_) == state_of(estimator.module_)
+
+
+def test_an_optimizer_may_keep_state_that_belongs_to_no_weight():
+    class CountsSteps(torch.optim.SGD):
+        def step(self, closure):
+            self.state["steps"] = self.state.get("steps", torch.zeros(())) + 1
+            return super().step(closure)
+
+    fitted = regressor(optimizer=CountsSteps, warm_start=True).fit(X, Y).fit(X, Y)
+    steps = sum(fitted.net_.history[:, "train_batch_count"])
+    assert fitted.net_.optimizer_.state["steps"] == steps

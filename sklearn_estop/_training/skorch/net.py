@@ -131,7 +131,7 @@ class Net(PredictingNet):
                     callback.initialize()
         if same_problem and keep_moments:
             load_moments(optimizer, saved.optimizer, weights)
-        moments = (part for state in optimizer.state.values() for part in state.values())
+        moments = (part for w in weights for part in optimizer.state.get(w, {}).values())
         if inputs.device.type != "cpu" or any(torch.is_tensor(m) and not m.is_cpu for m in moments):
             optimizer.load_state_dict(optimizer.state_dict())  # follows the weights
         return net
