@@ -26,7 +26,7 @@ from .._training.loop import Trainer
 from .._training.report import NoUsableEpoch, Report
 from .._training.seeding import Purpose, Seeds
 from .._training.settings import NetSettings, Settings
-from .._training.skorch.callbacks import BATCH_HOOKS, listens
+from .._training.skorch.callbacks import follows_batches
 from .._training.skorch.hook import SkorchCallbacks
 from .._training.skorch.net import Net
 from .._training.state import TrainState
@@ -186,9 +186,7 @@ def refit(chosen: Run, fit: Fit, data: Data) -> Fit:
 def _refit_batch_size(net: Net, rows_before: int, n_rows: int) -> int:
     if net.batch_size >= rows_before:
         return -1
-    if any(
-        listens(callback, hook, True) for _, callback in net.callbacks_ for hook in BATCH_HOOKS[:2]
-    ):
+    if any(follows_batches(callback, True) for _, callback in net.callbacks_):
         # It may follow a schedule of so many steps, so an epoch must not have more than before.
         return max(net.batch_size, math.ceil(n_rows / net.history[-1, "train_batch_count"]))
     return int(net.batch_size)

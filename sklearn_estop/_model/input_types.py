@@ -45,7 +45,7 @@ def choose_inputs(module: nn.Module, sample: Any, device: torch.device) -> Input
         except TypeError as error:
             raise ValueError(*error.args) from None
 
-    for dtypes in _conversions(module, sample, floats.dtypes):
+    for dtypes in _conversions(module, sample, dtype):
         if (result := output_type(dtypes)) is not None:
             break
     else:
@@ -73,9 +73,9 @@ def _given_type(part: Any, dtype: torch.dtype, device: torch.device) -> torch.dt
     return dtype if (given, device.type) == (torch.float64, "mps") else given
 
 
-def _conversions(module: nn.Module, sample: Any, floats: Any) -> Iterator[Any]:
+def _conversions(module: nn.Module, sample: Any, dtype: torch.dtype) -> Iterator[Any]:
     """Integers may be measurements or ids: yield the likelier reading first."""
-    dtype = next(iter(floats.values())) if isinstance(floats, dict) else floats
+    floats = map_inputs(lambda _: dtype, sample)
     kinds = {"i": torch.int64, "u": torch.int64, "b": torch.bool}
     by_kind = map_inputs(lambda part: kinds.get(part.dtype.kind, dtype), sample)
     as_ids = map_inputs(lambda part: torch.int64 if is_whole(part) else dtype, sample)

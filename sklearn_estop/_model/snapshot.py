@@ -25,11 +25,15 @@ class Snapshot:
 
     def fits_the_module(self) -> bool:
         """Whether it has a value for each weight that its layers now have."""
-        return all(
-            prefix + name in self._names or nn.parameter.is_lazy(weight)
+        return self._weights().keys() <= self._names
+
+    def _weights(self) -> dict[str, Tensor]:
+        return {
+            prefix + name: weight
             for prefix, layer in self._layers.items()
             for name, weight in layer.named_parameters(recurse=False)
-        )
+            if not nn.parameter.is_lazy(weight)
+        }
 
     def _keep(self, state: dict[str, Any]) -> None:
         self._state = {
@@ -43,10 +47,8 @@ class Snapshot:
     def weights_have_moved(self) -> bool:
         state = self.state()
         return not all(
-            prefix + name in state and torch.equal(weight, state[prefix + name].to(weight.device))
-            for prefix, layer in self._layers.items()
-            for name, weight in layer.named_parameters(recurse=False)
-            if not nn.parameter.is_lazy(weight)
+            name in state and torch.equal(weight, state[name].to(weight.device))
+            for name, weight in self._weights().items()
         )
 
     @torch.no_grad()

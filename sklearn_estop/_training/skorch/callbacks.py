@@ -53,10 +53,14 @@ def listens(callback: Callback, hook: str, training: bool) -> bool:
     return True
 
 
+def follows_batches(callback: Callback, training: bool) -> bool:
+    return any(listens(callback, hook, training) for hook in BATCH_HOOKS[:2])
+
+
 def needs_batch_rows(callback: Callback, training: bool) -> bool:
     """Whether the history must have a row for each batch, as in skorch."""
     reads_rows = isinstance(callback, builtin.PassthroughScoring)
-    return reads_rows or any(listens(callback, hook, training) for hook in BATCH_HOOKS[:2])
+    return reads_rows or follows_batches(callback, training)
 
 
 def reads_batches(callback: Callback, training: bool) -> bool:
@@ -74,10 +78,12 @@ def steers_steps(callback: Callback) -> bool:
 
 
 def may_edit_weights(callback: Callback) -> bool:
-    is_builtin = type(callback).__module__.startswith("skorch.callbacks")
-    return not is_builtin or isinstance(callback, builtin.ParamMapper)
+    return not _is_builtin(callback) or isinstance(callback, builtin.ParamMapper)
 
 
 def may_change_the_net_between_batches(callback: Callback) -> bool:
-    is_builtin = type(callback).__module__.startswith("skorch.callbacks")
-    return not is_builtin and any(listens(callback, hook, True) for hook in BATCH_HOOKS)
+    return not _is_builtin(callback) and any(listens(callback, hook, True) for hook in BATCH_HOOKS)
+
+
+def _is_builtin(callback: Callback) -> bool:
+    return type(callback).__module__.startswith("skorch.callbacks")
