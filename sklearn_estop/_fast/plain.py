@@ -39,11 +39,13 @@ def fingerprint(*modules: nn.Module) -> Hashable:
             layer,
             *(value for value in vars(layer).values() if isinstance(value, Number | str | tuple)),
             *(layer if isinstance(layer, nn.Sequential) else ()),
-            *(
-                tensor is None or (tensor.data_ptr(), tensor.shape, tensor.requires_grad)
-                for tensor in own_tensors(layer).values()
-            ),
+            *(tensor is None or _outline(tensor) for tensor in own_tensors(layer).values()),
         )
         for module in modules
         for layer in module.modules()
     )
+
+
+def _outline(tensor: Tensor) -> Hashable:
+    # Not `data_ptr`, which copies a weight that shares its memory with a snapshot.
+    return tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.requires_grad

@@ -16,6 +16,7 @@ BatchNorm: Any = nn.BatchNorm1d.__base__  # of every kind
 
 _LAYER_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 _LIST_KERNELS = ("_foreach_copy_", "_foreach_lerp_", "_foreach_norm")
+_STORAGE_FUNCTIONS = ("_is_cow_tensor", "_data_address", "_construct_storage_from_data_pointer")
 
 
 @cache
@@ -88,7 +89,62 @@ def has_onednn_linear() -> bool:
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+    operands = for_reading([weight, bias])
+    return torch.ops.mkldnn._linear_pointwise.default(x, *operands, "none", [], "")
+
+
+@cache
+def has_copy_on_write() -> bool:
+    return hasattr(torch, "_lazy_clone") and all(hasattr(torch._C, n) for n in _STORAGE_FUNCTIONS)
+
+
+def is_ordinary(value: Any) -> bool:
+    """Whether it is a dense, real tensor on the CPU: the kind that is copied on write here."""
+    return (
+        type(value) in (Tensor, nn.Parameter)
+        and value.is_cpu
+        and value.layout == torch.strided
+        and not (value.is_nested or value.is_quantized or value.is_complex() or value.is_neg())
+    )
+
+
+def copy_on_write(tensor: Tensor) -> Tensor | None:
+    """Return a copy that shares the tensor's memory until either is written to, if torch can."""
+    try:
+        return torch._lazy_clone(tensor) if has_copy_on_write() else None
+    except RuntimeError:  # the memory is a file's, NumPy's or shared between processes
+        return None
+
+
+def is_copy_on_write(value: Any) -> bool:
+    return has_copy_on_write() and is_ordinary(value) and torch._C._is_cow_tensor(value)  # type: ignore[attr-defined]
+
+
+def same_memory(first: Any, second: Any) -> bool:
+    """Whether one is a `copy_on_write` of the other, and neither has been written to since."""
+    return is_copy_on_write(first) and is_copy_on_write(second) and _place(first) == _place(second)
+
+
+def _place(tensor: Tensor) -> tuple[Any, ...]:
+    address = torch._C._data_address(tensor)  # type: ignore[attr-defined]
+    return address, tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
+
+
+def for_reading(values: list[Any]) -> list[Any]:
+    """Spare tensors the copy that oneDNN or `torch.save` would set off, though they only read.
+
+    The stand-ins do not own their memory. Drop them before the tensors change, and never write.
+    """
+    values, storages = list(values), dict[int, Any]()
+    for at, value in enumerate(values):
+        if is_copy_on_write(value):
+            address, _, *layout = _place(value)
+            if address not in storages:
+                storages[address] = torch._C._construct_storage_from_data_pointer(
+                    address, value.device, value.untyped_storage().nbytes()
+                )
+            values[at] = value.new_empty(0).set_(storages[address], *layout)
+    return values
 
 
 def changes_its_arguments(operator: Any) -> bool:

@@ -25,6 +25,35 @@ def test_no_other_file_uses_torchs_private_names():
 
 def test_this_torch_has_every_name():
     assert private_api.available()
+    assert private_api.has_copy_on_write()
+
+
+@pytest.mark.parametrize("written", [0, 1])
+def test_a_copy_on_write_shares_memory_until_either_is_written_to(written):
+    pair = [torch.ones(3)]
+    pair.append(private_api.copy_on_write(pair[0]))
+    assert private_api.same_memory(*pair)
+    assert not private_api.same_memory(pair[0][:2], pair[1][1:])
+    pair[written].data.zero_()
+    assert not private_api.same_memory(*pair)
+    assert (pair[written].sum(), pair[1 - written].sum()) == (0, 3)
+
+
+def test_the_last_holder_of_the_memory_takes_it_over():
+    tensor = torch.ones(3)
+    address = tensor.data_ptr()
+    private_api.copy_on_write(tensor)
+    assert private_api.is_copy_on_write(tensor)
+    assert tensor.data_ptr() == address
+    assert not private_api.is_copy_on_write(tensor)
+
+
+def test_a_stand_in_for_reading_sets_off_no_copy():
+    tensor = torch.arange(6.0).view(2, 3)
+    address, twin = tensor.data_ptr(), private_api.copy_on_write(tensor)
+    whole, column, other = private_api.for_reading([tensor, tensor[:, 1], None])
+    assert (whole.data_ptr(), column.tolist(), other) == (address, [1, 4], None)
+    assert private_api.same_memory(tensor, twin)
 
 
 def test_batch_norm_is_the_base_of_every_kind():
