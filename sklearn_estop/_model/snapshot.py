@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from .._fast.private_api import own_tensors
+from .._fast.private_api import own_tensors, same_memory
+from .frozen import FrozenCopy, frozen_copy, is_frozen
 
 EXTRA = "_extra_state"  # the key that torch's own state_dict uses
 
@@ -19,7 +20,7 @@ class Snapshot:
 
     def __init__(self, module: nn.Module, criterion: object = None) -> None:
         self._layers = dict(_named_layers(module, criterion))
-        state = self._live_state()
+        state, self._frozen = self._live_state()
         self._names = set(state)
         self._keep(state)
 
@@ -37,28 +38,33 @@ class Snapshot:
 
     def _keep(self, state: dict[str, Any]) -> None:
         self._state = {
-            key: value.clone() if isinstance(value, Tensor) else copy.deepcopy(value)
+            key: frozen_copy(value) if key in self._frozen else _copy(value)
             for key, value in state.items()
         }
 
     def state(self) -> dict[str, Any]:
-        return self._state
+        """Other snapshots may hold the same tensors, so do not write to them."""
+        return {k: v.values if type(v) is FrozenCopy else v for k, v in self._state.items()}
+
+    def _glance(self) -> dict[str, Any]:
+        """The state, for a caller that keeps none of it."""
+        return self.state()
 
     def weights_have_moved(self) -> bool:
-        state = self.state()
+        state = self._glance()
         return not all(
-            name in state and torch.equal(weight, state[name].to(weight.device))
+            name in state and _equal(weight, state[name])
             for name, weight in self._weights().items()
         )
 
     @torch.no_grad()
     def restore(self, state: dict[str, Any] | None = None) -> None:
         """Write the state, or another snapshot's, in place, which keeps tied weights tied."""
-        state = self.state() if state is None else state
+        state = self._glance() if state is None else state
         for prefix, layer in self._layers.items():
             for name, live in own_tensors(layer).items():
                 kept = state.get(prefix + name, live)
-                if kept is live:
+                if kept is live or same_memory(live, kept):
                     continue
                 if live is not None and kept is not None and _same_layout(live, kept):
                     live.copy_(kept)
@@ -69,15 +75,18 @@ class Snapshot:
             if prefix + EXTRA in state:
                 layer.set_extra_state(copy.deepcopy(state[prefix + EXTRA]))
 
-    def _live_state(self) -> dict[str, Any]:
-        state: dict[str, Any] = {}
+    def _live_state(self) -> tuple[dict[str, Any], set[str]]:
+        """Return the state, and the keys of its frozen tensors."""
+        state, frozen = dict[str, Any](), set[str]()
         for prefix, layer in self._layers.items():
             for name, tensor in own_tensors(layer).items():
                 if tensor is None or not nn.parameter.is_lazy(tensor):
                     state[prefix + name] = None if tensor is None else tensor.detach()
+                    if tensor is not None and is_frozen(tensor, layer):
+                        frozen.add(prefix + name)
             if type(layer).get_extra_state is not nn.Module.get_extra_state:
                 state[prefix + EXTRA] = layer.get_extra_state()
-        return state
+        return state, frozen
 
 
 @contextmanager
@@ -108,6 +117,14 @@ def _named_layers(module: nn.Module, criterion: object) -> Iterator[tuple[str, n
     for prefix, root in roots.items():
         for name, layer in root.named_modules(prefix=prefix):
             yield (f"{name}." if name else ""), layer
+
+
+def _copy(value: Any) -> Any:
+    return value.clone() if isinstance(value, Tensor) else copy.deepcopy(value)
+
+
+def _equal(live: Tensor, kept: Tensor) -> bool:
+    return same_memory(live, kept) or torch.equal(live, kept.to(live.device))
 
 
 def _same_layout(live: Tensor, kept: Tensor) -> bool:

@@ -11,6 +11,8 @@ from typing import Any, BinaryIO
 import torch
 from torch import nn
 
+from .._fast.private_api import for_reading
+from .._model.frozen import frozen_copy
 from .._model.snapshot import EXTRA, Snapshot
 
 FORMAT_VERSION = 1
@@ -39,6 +41,11 @@ class FileSnapshot(Snapshot):
             for key, value in (public | state).items()
             if key.endswith(EXTRA) and not _loads_safely(value)
         }
+        # These take no memory, and save reading the frozen weights back.
+        copies = {key: frozen_copy(state[key], only_if_free=True) for key in self._frozen}
+        self._state = {key: copy for key, copy in copies.items() if copy}
+        values = iter(for_reading([*public.values(), *state.values()]))
+        public, state = ({key: next(values) for key in part} for part in (public, state))
         contents = {
             **self._header,
             "state_dict": {key: value for key, value in public.items() if key not in pickled},
@@ -77,9 +84,23 @@ class FileSnapshot(Snapshot):
 
     def state(self) -> dict[str, Any]:
         self._file.seek(0)
-        contents = torch.load(self._file, weights_only=True)
-        pickled = contents["pickled_extra_state"]
-        return contents["state"] | {key: pickle.loads(value) for key, value in pickled.items()}
+        return _state_in(torch.load(self._file, weights_only=True))
+
+    def _glance(self) -> dict[str, Any]:
+        """Map the file if it still has a name, so that only what is looked at is read."""
+        with suppress(OSError):  # a released file has no number
+            number = self._file.fileno()
+            for path in (Path(f"/proc/self/fd/{number}"), self.path):
+                if path.exists() and os.path.samestat(path.stat(), os.fstat(number)):
+                    with suppress(RuntimeError):  # not every file system can
+                        mapped = torch.load(path, weights_only=True, mmap=True)
+                        return _state_in(mapped) | super().state()
+        return self.state() | super().state()
+
+
+def _state_in(contents: dict[str, Any]) -> dict[str, Any]:
+    pickled = contents["pickled_extra_state"]
+    return contents["state"] | {key: pickle.loads(value) for key, value in pickled.items()}
 
 
 def _loads_safely(value: object) -> bool:

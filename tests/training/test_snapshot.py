@@ -21,6 +21,7 @@ from hypothesis.stateful import (
 from support import Stateful, seeded, state_of, values
 from torch import nn, optim
 
+from sklearn_estop._model import frozen as frozen_copies
 from sklearn_estop._model.snapshot import Snapshot
 from sklearn_estop._training.optimizers import build_optimizer
 from sklearn_estop._training.snapshot_file import FileSnapshot
@@ -38,6 +39,8 @@ def storages(tensors):
 
 
 class StepSnapshotRestore(RuleBasedStateMachine):
+    state_of, frozen, storages = map(staticmethod, (state_of, frozen, storages))
+
     def __init__(self):
         super().__init__()
         self.taken = []
@@ -61,41 +64,116 @@ class StepSnapshotRestore(RuleBasedStateMachine):
             loss.backward()
             return loss
 
-        before = state_of(self.module)
+        before = self.state_of(self.module)
         seeded(lambda: self.optimizer.step(closure))
-        assert state_of(self.module) != before, "the optimizer lost hold of the weights"
+        assert self.state_of(self.module) != before, "the optimizer lost hold of the weights"
 
     @rule(on_disk=st.booleans())
     def snapshot(self, on_disk):
         path = Path(self.folder.name, f"{len(self.taken)}.pt")
         taken = FileSnapshot(self.module, None, path, 1) if on_disk else Snapshot(self.module)
-        self.taken.append((taken, frozen(taken.state()), state_of(self.module)))
+        self.taken.append((taken, self.frozen(taken.state()), self.state_of(self.module)))
 
     @precondition(lambda self: self.taken)
     @rule(choice=st.integers(0, 9))
     def restore(self, choice):
         taken, _, expected = self.taken[choice % len(self.taken)]
         taken.restore()
-        assert state_of(self.module) == expected, "not restored"
+        assert self.state_of(self.module) == expected, "not restored"
         tied = self.module.first.weight is self.module.second.weight
         assert tied == ("tied" in self.module.kinds)
 
     @invariant()
     def no_snapshot_aliases_or_changes(self):
-        live = storages([*self.module.parameters(), *self.module.buffers()])
+        live = self.storages([*self.module.parameters(), *self.module.buffers()])
         for taken, contents, _ in self.taken:
             state = taken.state()
-            assert not storages(state.values()) & live, "aliased"
-            assert frozen(state) == contents, "changed"
+            assert not self.storages(state.values()) & live, "aliased"
+            assert self.frozen(state) == contents, "changed"
 
 
-def run_machine(**options):
+EDITS = {
+    "in place": lambda layer: layer.weight.add_(0.1),
+    "data": lambda layer: layer.weight.data.mul_(0.9),
+    "view": lambda layer: layer.weight[0].neg_(),
+    "new data": lambda layer: setattr(layer.weight, "data", layer.weight.flip(0)),
+    "load": lambda layer: layer.load_state_dict({"weight": layer.weight / 2}, strict=False),
+    "forward": lambda layer: nn.functional.embedding(torch.arange(4), layer.weight, max_norm=0.1),
+    "only the address": lambda layer: layer.weight.data_ptr(),
+}
+
+
+class FreezeAndEdit(StepSnapshotRestore):
+    """Looks only at clones, as `numpy` and `data_ptr` would end the sharing that it tests."""
+
+    layers = st.sampled_from(["first", "second"])
+
+    def __init__(self):
+        super().__init__()
+        self.arrays = []
+
+    def state_of(self, module):
+        return state_of(copy.deepcopy(module))
+
+    def frozen(self, state):
+        return frozen(copy.deepcopy(state))
+
+    def storages(self, tensors):
+        return {tensor.untyped_storage() for tensor in tensors if torch.is_tensor(tensor)}
+
+    @initialize(kinds=st.sets(st.sampled_from(Stateful.KINDS)), kind=st.sampled_from(OPTIMIZERS))
+    def build(self, kinds, kind):
+        super().build(kinds, kind)
+        self.module.first.requires_grad_(False)
+
+    @rule(name=layers, trained=st.booleans())
+    def freeze_or_unfreeze(self, name, trained):
+        getattr(self.module, name).requires_grad_(trained)
+
+    @rule(name=layers, how=st.sampled_from(list(EDITS)))
+    def edit(self, name, how):
+        with torch.no_grad():
+            EDITS[how](getattr(self.module, name))
+
+    @rule(name=layers)
+    def edit_through_arrays(self, name):
+        self.arrays.append(getattr(self.module, name).weight.detach().numpy())
+        for array in self.arrays:
+            array += 0.1
+
+    @precondition(lambda self: self.taken)
+    @rule(choice=st.integers(0, 9))
+    def drop(self, choice):
+        del self.taken[choice % len(self.taken)]
+
+    @invariant()
+    def moves_are_seen(self):
+        now = self.state_of(self.module)
+        for taken, _, then in self.taken:
+            moved = any(now[name] != then[name] for name, _ in self.module.named_parameters())
+            assert taken.weights_have_moved() == moved, "misjudged"
+
+
+def run_machine(machine=StepSnapshotRestore, **options):
     chosen = settings(stateful_step_count=15, report_multiple_bugs=False, **options)
-    run_state_machine_as_test(StepSnapshotRestore, settings=chosen)
+    run_state_machine_as_test(machine, settings=chosen)
 
 
 def test_steps_snapshots_and_restores_in_any_order():
     run_machine()
+
+
+def test_freezing_and_editing_in_any_order(monkeypatch):
+    monkeypatch.setattr(frozen_copies, "_LEAST_BYTES", 1)
+    run_machine(FreezeAndEdit, max_examples=4 * settings().max_examples)
+
+
+def test_the_machine_catches_a_copy_that_trusts_a_frozen_weight(monkeypatch):
+    monkeypatch.setattr(frozen_copies, "_LEAST_BYTES", 1)
+    monkeypatch.setattr(frozen_copies, "copy_on_write", torch.Tensor.detach)
+    monkeypatch.setattr(FreezeAndEdit, "storages", lambda self, tensors: set())
+    with pytest.raises(AssertionError, match=r"changed|misjudged"):
+        run_machine(FreezeAndEdit, max_examples=300, phases=[Phase.generate])
 
 
 def plain_state_dict(self, state):
