@@ -17,6 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from skorch.callbacks import Callback
 from torch import nn
+from torch.utils.data import Dataset, IterableDataset
 
 from sklearn_estop import EarlyStoppingClassifier, EarlyStoppingRegressor, EarlyStoppingSearchCV
 from sklearn_estop._estimators.run import Run
@@ -299,3 +300,55 @@ def fit_watched(search, X, y, fit_params):
 def prefers_trained_weights(estimator, X, y, sample_weight=None):
     """A scorer by which the last epoch is the best, whatever the validation rows say."""
     return len(estimator.net_.history)
+
+
+class Pairs(Dataset):
+    """Notes which items are read. `spoil(row, x, y)` may change one."""
+
+    def __init__(self, X, y=None, spoil=None):
+        self.X, self.y, self.spoil, self.reads = X, y, spoil, []
+
+    def __len__(self):
+        return len(self.X)
+
+    def __getitem__(self, row):
+        self.reads.append(row)
+        x, y = self.X[row], None if self.y is None else self.y[row]
+        x, y = (x, y) if self.spoil is None else self.spoil(row, x, y)
+        return x if self.y is None else (x, y)
+
+
+class Flow(IterableDataset):
+    def __init__(self, X, y):
+        self.X, self.y, self.passes = X, y, 0
+
+    def __iter__(self):
+        self.passes += 1
+        return zip(self.X, self.y, strict=True)
+
+
+def pad(sequences, side="right"):
+    rows = [torch.as_tensor(sequence) for sequence in sequences]
+    return nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_side=side)
+
+
+def assert_same_fit(found, expected, **tolerance):
+    """Bit for bit, unless a tolerance is given."""
+    tolerance = {"rtol": 0, "atol": 0} | tolerance
+    weights = found.module_.state_dict(), expected.module_.state_dict()
+    torch.testing.assert_close(*weights, **tolerance)
+    assert (found.best_iter_, found.stop_reason_) == (expected.best_iter_, expected.stop_reason_)
+    for name in {"train_loss", "valid_score"} & {*expected.history_}:
+        np.testing.assert_allclose(found.history_[name], expected.history_[name], **tolerance)
+
+
+class Watched(nn.Module):
+    """Tells `note` the mode and the input of each call. Copies share a list's `append`."""
+
+    def __init__(self, inner, note):
+        super().__init__()
+        self.inner, self.note = inner, note
+
+    def forward(self, x):
+        self.note((self.training, x.detach().clone()))
+        return self.inner(x)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from .disk import DiskArray
 from .features import chunks
 from .table import Table
 
@@ -60,7 +61,7 @@ def hash_rows(X: Any, rows: np.ndarray | None = None) -> np.ndarray:
         texts = _level_hashes(part) if isinstance(part, Table) else {}
         values = part.values if isinstance(part, Table) else part
         factors = generator.integers(2**63, size=values[0].size, dtype=np.uint64) * np.uint64(2) + 1
-        for span in chunks(values[: len(hashes)]):
+        for span in chunks(values, len(hashes)):
             chosen = values[span if rows is None else rows[span]]
             # Adding zero makes -0.0 and 0.0 one value.
             cells = np.add(chosen, 0.0, dtype=np.float64, order="C").reshape(-1, len(factors))
@@ -95,6 +96,8 @@ def likely_by_chance(
         if sparse.issparse(part):
             expected *= _chance_of_sparse_rows(part[everyone], np.searchsorted(everyone, rows))
             continue
+        if isinstance(part, DiskArray):  # each column would take a pass over the file
+            return np.zeros(len(rows), dtype=bool)
         for cell in np.ndindex(part.shape[1:]):
             column = part[:, *cell]
             ordered, values = np.sort(column[everyone]), column[rows]

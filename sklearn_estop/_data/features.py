@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
+from .disk import DiskArray
 from .frames import is_frame, is_series, without_views
 from .table import Table, read_array, read_frame
 
@@ -42,7 +43,7 @@ def indexable(X: Any) -> Any:
             entries = X.to_sparse_coo().coalesce()
             return sparse.csr_array((entries.values().numpy(), entries.indices().numpy()), X.shape)
         return (X.float() if X.is_floating_point() and X.element_size() < 4 else X).numpy()
-    if isinstance(X, list):
+    if isinstance(X, list | DiskArray):
         return X
     return list(X) if isinstance(X, tuple) else np.asarray(X)
 
@@ -57,8 +58,9 @@ def count_rows(X: Any, name: str = "X") -> int:
         return next(iter(counts.values()))
     if getattr(X, "shape", None) == ():
         raise TypeError(
-            f"{name} must be an array, a frame, a sparse matrix or a dict of arrays; got "
-            f"{type(X.item()).__name__}. Pass the data itself, not a Dataset, loader or lazy frame."
+            f"{name} must be an array, a frame, a sparse matrix, a dict of arrays or a torch "
+            f"Dataset; got {type(X.item()).__name__}. Pass the data itself: collect a lazy frame, "
+            "and wrap a generator in an IterableDataset."
         )
     return int(X.shape[0]) if hasattr(X, "shape") else len(X)
 
@@ -66,9 +68,25 @@ def count_rows(X: Any, name: str = "X") -> int:
 def take(X: Any, rows: np.ndarray | slice) -> Any:
     if is_named_inputs(X):
         return {key: take(part, rows) for key, part in X.items()}
-    if isinstance(X, np.ndarray | Table) or sparse.issparse(X):
+    if isinstance(X, np.ndarray | Table | DiskArray) or sparse.issparse(X):
         return X[rows]
     return _safe_indexing(X, rows)  # documented by scikit-learn, despite its name
+
+
+def take_unread(X: Any, rows: np.ndarray) -> Any:
+    """As `take`, but what is on disk stays there."""
+    if is_named_inputs(X):
+        return {key: take_unread(part, rows) for key, part in X.items()}
+    return X.subset(rows) if isinstance(X, DiskArray) else take(X, rows)
+
+
+def disk_arrays(X: Any) -> list[DiskArray]:
+    """Return the parts of X that are on disk."""
+    if is_named_inputs(X):
+        return [array for part in X.values() for array in disk_arrays(part)]
+    if isinstance(X, Table | View):
+        return disk_arrays(X.values if isinstance(X, Table) else X.source)
+    return [X] if isinstance(X, DiskArray) else []
 
 
 def read_table(X: Any, name: str = "X") -> Any:
@@ -108,16 +126,24 @@ def read_numbers(X: Any, name: str = "X", flat: bool = False) -> Any:
     return X
 
 
-def _as_array(X: Any, name: str, flat: bool = False) -> np.ndarray:
+def _as_array(X: Any, name: str, flat: bool = False) -> Any:
     try:
-        array = np.asarray(X)
+        array: Any = X if isinstance(X, DiskArray) else np.asarray(X)
     except ValueError as error:
         raise ValueError(
-            f"The rows of {name} differ in length or shape. Pad them, or pass a `preprocessor` "
-            "that does."
+            f"The rows of {name} differ in length or shape. Pad them, or pass a `collate_fn` "
+            "that pads each batch."
         ) from error
     if array.dtype.kind == "U" and isinstance(X, list):
         array = np.array(X, dtype=object)
+    if array.ndim == 1 and len(array) and isinstance(array[0], str) and not flat:
+        raise ValueError(
+            f"{name} holds strings, and nothing is set to turn them into numbers. Pass a tokenizer "
+            "as `collate_fn`, or a `preprocessor` such as TfidfVectorizer. Reshape your data with "
+            "X.reshape(-1, 1) if it is one column of categories."
+        )
+    if array.ndim == 1 and len(array) and array.dtype == object and np.ndim(array[0]):
+        return _as_array(list(array), name, flat)  # a column of sequences
     if array.ndim < 2 and not (flat and array.ndim):
         raise ValueError(
             f"Expected a 2D array for {name}, got shape {array.shape}. Reshape your data with "
@@ -141,10 +167,10 @@ def _check_size(X: Any, name: str) -> None:
         )
 
 
-def chunks(X: Any) -> Iterator[slice]:
+def chunks(X: Any, n_rows: int | None = None) -> Iterator[slice]:
     """Cut rows into spans small enough that temporary copies of one do not matter."""
     size = max(1, _CHUNK_CELLS // max(1, math.prod(X.shape[1:])))
-    return (slice(start, start + size) for start in range(0, X.shape[0], size))
+    return (slice(start, start + size) for start in range(0, n_rows or X.shape[0], size))
 
 
 def _check_finite(X: Any, name: str, table: Table | None, allow_nan: bool) -> None:
@@ -192,6 +218,11 @@ class View:
     def __getitem__(self, rows: np.ndarray | slice) -> Any:
         part = self.source[rows if self.rows is None else self.rows[rows]]
         return part if self.transform is None else self.transform(part)
+
+    def loaded(self, rows: np.ndarray) -> "View":
+        """Read these rows now, and go on transforming them only when they are asked for."""
+        source = self.source[rows if self.rows is None else self.rows[rows]]
+        return View(source, None, (len(rows), *self.shape[1:]), self.transform)
 
 
 def view(X: Any, rows: np.ndarray | None, transform: Callable[[Any], Any] | None = None) -> Any:

@@ -10,10 +10,12 @@ import numpy as np
 from scipy import sparse
 
 from .._warnings import warn
-from . import split
+from . import positions, split
 from .copies import hash_rows
-from .features import is_named_inputs, take
+from .disk import DiskArray
+from .features import disk_arrays, is_named_inputs, take, take_unread
 from .frames import is_frame
+from .lazy import Lazy
 from .table import Table, read_array, read_frame
 
 
@@ -22,6 +24,9 @@ class Sample:
     """Some `rows` (all if None) of the user's X.
 
     `X` is as given and `features` is X as read; both are whole. `y` and `weight` cover `rows` only.
+
+    With `carries_y`, each batch takes its y from the items. `y` then holds their labels as first
+    read, or without `knows_y` only zeros.
     """
 
     X: Any
@@ -29,6 +34,13 @@ class Sample:
     y: np.ndarray
     weight: np.ndarray | None
     rows: np.ndarray | None = None
+    carries_y: bool = False
+    knows_y: bool = True
+    by_position: bool = False
+
+    @property
+    def is_in_memory(self) -> bool:
+        return not (isinstance(self.features, Lazy) or disk_arrays(self.features))
 
     def subset(self, chosen: np.ndarray) -> "Sample":
         """Keep the rows at these positions, or under this mask."""
@@ -53,6 +65,8 @@ class Sample:
 
     def comparable(self) -> tuple[Any, np.ndarray | None]:
         """Return numbers that are equal where rows of X are, and these rows' places in them."""
+        if isinstance(self.features, Lazy):
+            return self.features.identities, self.rows
         if _is_comparable(self.features):
             return self.features, self.rows
         return _comparable(self.own_X), None
@@ -68,7 +82,9 @@ class Sample:
     @cached_property
     def own_X(self) -> Any:
         """A copy of these rows of X, in the form that the user gave."""
-        return take(self.X, np.arange(len(self.y)) if self.rows is None else self.rows)
+        if isinstance(self.features, Lazy):
+            return self.features.as_given(self.rows)
+        return take_unread(self.X, np.arange(len(self.y)) if self.rows is None else self.rows)
 
 
 def joined(parts: list[Sample], features: Any) -> Sample:
@@ -78,7 +94,8 @@ def joined(parts: list[Sample], features: Any) -> Sample:
         weight = np.concatenate(
             [np.ones(len(p.y)) if p.weight is None else p.weight for p in parts]
         )
-    return Sample(features, features, np.concatenate([part.y for part in parts]), weight)
+    y = positions.joined([part.y for part in parts], positions.PADDING)
+    return replace(parts[0], X=features, features=features, y=y, weight=weight, rows=None)
 
 
 def divide(
@@ -91,7 +108,8 @@ def divide(
 ) -> tuple[Sample, Sample | None]:
     """Split a sample into training and validation rows. `groups` describes the whole X."""
     if not isinstance(how, str):
-        X = np.empty((len(sample.y), 0)) if is_named_inputs(sample.X) else sample.X
+        has_rows = sample.is_in_memory and not is_named_inputs(sample.X)
+        X = sample.X if has_rows else np.empty((len(sample.y), 0))
         train, valid = map(sample.subset, split.splitter_split(how, X, sample.y, groups))
         return train.without_weightless_rows(), valid.without_weightless_rows()
     sample = sample.without_weightless_rows()
@@ -122,6 +140,7 @@ def _strata(y: np.ndarray) -> np.ndarray:
     """Return the classes, or for multilabel y each row's rarest label."""
     if y.ndim == 1:
         return y
+    y = y == 1  # a missing label may have any other value
     rarest_first = np.argsort(y.sum(axis=0), kind="stable")
     return np.where(y.any(axis=1), y[:, rarest_first].argmax(axis=1) + 1, 0)
 
@@ -129,7 +148,7 @@ def _strata(y: np.ndarray) -> np.ndarray:
 def _is_comparable(X: Any) -> bool:
     if is_named_inputs(X):
         return all(map(_is_comparable, X.values()))
-    if isinstance(X, np.ndarray):
+    if isinstance(X, np.ndarray | DiskArray):
         return X.dtype.kind in "fiub"
     return isinstance(X, Table) or sparse.issparse(X)
 
@@ -138,6 +157,8 @@ def _comparable(X: Any) -> Any:
     """Return numbers that are equal where rows of X are, whatever a preprocessor would take."""
     if is_named_inputs(X):
         return {key: _comparable(part) for key, part in X.items()}
+    if isinstance(X, Lazy):
+        return X.identities
     if _is_comparable(X):
         return X
     if is_frame(X) and not X.shape[1]:  # only an index

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._warnings import warn
-from . import targets
 from .features import is_named_inputs
 from .frames import column_names, is_frame
+from .target_spec import TargetSpec
 
 
 @dataclass(frozen=True)
@@ -66,43 +66,13 @@ class Layout:
             )
 
 
-@dataclass(frozen=True, eq=False)
-class TargetSpec:
-    """The shape of one row of y and, for a classifier, its classes and the type of its labels."""
-
-    shape: tuple[int, ...]
-    classes: np.ndarray | None = None
-    label_dtype: str | None = None
-
-    @classmethod
-    def of_labels(cls, labels: np.ndarray, declared: np.ndarray | None) -> "TargetSpec":
-        if declared is not None and labels.ndim == 1:
-            return cls((), declared, str(labels.dtype))
-        classes = targets.find_classes(labels)
-        targets.warn_if_one_hot(labels)
-        if labels.ndim == 1:
-            targets.refuse_ids_as_classes(len(classes), len(labels))
-        return cls(labels.shape[1:], classes, str(labels.dtype))
-
-    def encode(self, y: np.ndarray, name: str) -> np.ndarray:
-        """Return y as the loss takes it: values, class numbers or a 0/1 matrix."""
-        if y.shape[1:] != self.shape:
-            raise ValueError(
-                f"{name} has shape {y.shape}, but the model is trained on targets of shape "
-                f"{('n_rows', *self.shape)}."
-            )
-        return y if self.classes is None else targets.encode_labels(y, self.classes, name)
-
-    def decode(self, y: np.ndarray) -> np.ndarray:
-        if self.classes is None:
-            return y
-        return self.classes[y] if y.ndim == 1 else y.astype(self.label_dtype)
-
-
 @dataclass(frozen=True)
 class Schema:
+    """`has_pairs` says that the items of X carried y."""
+
     layout: Layout
     target: TargetSpec
+    has_pairs: bool = False
 
     def check(self, X: Any, name: str) -> None:
         kind = "Regressor" if self.target.classes is None else "Classifier"

@@ -93,7 +93,7 @@ def _wrong_type(column: Column, found: str, needed: str) -> str:
     return (
         f"Column {column.name!r} holds {found}, where {needed} are needed. Correct or drop the "
         "column, or encode it with `preprocessor` (the built-in module's own is "
-        "sklearn_estop.TablePreparation())."
+        "sklearn_estop.TablePreparation()) or with a tokenizer as `collate_fn`."
     )
 
 

@@ -21,7 +21,7 @@ from .table import read_array, read_frame
 _ID_LIKE_FROM_CLASSES = 200
 
 
-def _as_array(y: Any, name: str) -> np.ndarray:
+def as_array(y: Any, name: str) -> np.ndarray:
     if y is None:
         raise ValueError(f"This estimator requires y to be passed, but the target {name} is None.")
     y = indexable(y)
@@ -29,13 +29,19 @@ def _as_array(y: Any, name: str) -> np.ndarray:
         what = f"As a dense array, {name} of shape {y.shape}"
         require_room(math.prod(y.shape) * (y.dtype.itemsize + 3), what, "Use fewer of its columns.")
         y = y.toarray()
-    array = np.asarray(y)
+    try:
+        array = np.asarray(y)
+    except ValueError as error:
+        raise ValueError(
+            f"The rows of {name} differ in shape. Pad them with NaN, and pass a criterion of your "
+            "own that leaves those out."
+        ) from error
     if array.dtype.kind == "U" and isinstance(y, list) and {*map(type, y)} - {str, np.str_}:
         array = np.array(y, dtype=object)  # or NaN among text would become the label "nan"
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}.")
-    if array.ndim not in (1, 2) or 0 in array.shape[1:]:
-        raise ValueError(f"{name} must have shape (n,) or (n, n_outputs); got {array.shape}.")
+    if not array.ndim or 0 in array.shape[1:]:
+        raise ValueError(f"{name} must have a value in each row; got shape {array.shape}.")
     return array
 
 
@@ -54,9 +60,12 @@ def _refuse_missing(missing: np.ndarray, y: Any, name: str) -> None:
         )
 
 
-def read_values(y: Any, name: str = "y", fix: str = "Correct or drop such rows.") -> np.ndarray:
-    """Read a regression target or weights as floats, of shape (n,) or (n, n_outputs > 1)."""
-    values = _as_array(y, name)
+def read_values(
+    y: Any, name: str = "y", fix: str = "Correct or drop such rows.", may_miss: bool = False
+) -> np.ndarray:
+    """Read a regression target or weights as floats. One column becomes shape (n,)."""
+    values = as_array(y, name)
+    shape = values.shape if values.shape[1:] != (1,) else values.shape[:1]
     values = values.reshape(len(values), math.prod(values.shape[1:]))
     if values.dtype.kind not in "fiub":
         table = read_frame(y) if is_frame(y) else read_array(values)
@@ -67,33 +76,52 @@ def read_values(y: Any, name: str = "y", fix: str = "Correct or drop such rows."
         except ValueError as error:
             cause = str(error).partition(", where")[0].partition(". Replace")[0]
             raise ValueError(f"{name} must hold numbers. {cause}. {fix}") from None
-    _refuse_missing(~np.isfinite(values), y, name)
+    if not may_miss:
+        _refuse_missing(~np.isfinite(values), y, name)
     if values.dtype not in (np.float32, np.float64):
         values = values.astype(np.float64)
-    return values[:, 0] if values.shape[1] == 1 else values
+    return values.reshape(shape)
 
 
 def standardisation(y: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Return the weighted mean and standard deviation of each column."""
-    values = y.reshape(len(y), -1).astype(np.float64)
-    center = np.average(values, axis=0, weights=weight)
+    """Return the weighted mean and standard deviation of each column or channel, where known.
+
+    Channels come last in a series, and second in an image.
+    """
+    axis = 1 if y.ndim > 3 else -1
+    values = np.moveaxis(y[:, None] if y.ndim == 1 else y, axis, -1).astype(np.float64)
+    values = values.reshape(-1, values.shape[-1])
+    weights: Any = weight if weight is None else np.repeat(weight, len(values) // len(y))
+    if (missing := ~np.isfinite(values)).any():
+        values[missing] = 0.0
+        weights = (~missing | missing.all(axis=0)) * (1.0 if weights is None else weights[:, None])
+    center = np.average(values, axis=0, weights=weights)
     values -= center
-    scale = np.sqrt(np.average(np.square(values, out=values), axis=0, weights=weight))
+    scale = np.sqrt(np.average(np.square(values, out=values), axis=0, weights=weights))
     constant = scale <= 4 * np.finfo(float).eps * np.abs(center)
-    return center, np.where(constant, 1.0, scale)
+    shape = (-1, *[1] * (y.ndim - 2) * (axis == 1))
+    return center.reshape(shape), np.where(constant, 1.0, scale).reshape(shape)
 
 
-def read_labels(y: Any, name: str = "y") -> np.ndarray:
-    """Read class labels, of shape (n,), or a multilabel indicator, of shape (n, n_labels)."""
-    labels = _as_array(y, name)
-    if labels.ndim == 2 and labels.shape[1] > 1:
-        indicator = labels if labels.dtype.kind in "iub" else read_values(y, name)
-        if not ((indicator == 0) | (indicator == 1)).all():
+def read_labels(y: Any, name: str = "y", may_miss: bool = False) -> np.ndarray:
+    """Read class labels, of shape (n,), or a multilabel indicator, of shape (n, n_labels).
+
+    If a label `may_miss`, NaN or a negative number in the indicator marks that.
+    """
+    labels = as_array(y, name)
+    if labels.shape[1:] not in ((), (1,)):
+        is_whole = labels.dtype.kind in "iub"
+        indicator = labels if is_whole else read_values(y, name, may_miss=may_miss)
+        known = (indicator == 0) | (indicator == 1)
+        if labels.ndim > 2 or not (known | (may_miss & ~(indicator >= 0))).all():
             raise ValueError(
                 f"A {name} of several columns must hold only 0 and 1 (multilabel). For several "
-                "multiclass targets, wrap the estimator in MultiOutputClassifier."
+                "multiclass targets, wrap the estimator in MultiOutputClassifier. A label for each "
+                "position takes a module of your own, whose output has one more axis than y."
             )
-        return labels if labels.dtype.kind in "fiub" else indicator.astype(int)
+        if labels.dtype.kind in "fiub":
+            return labels
+        return indicator.astype(int) if known.all() else indicator
     labels = column_or_1d(labels, warn=True)
     if labels.dtype.kind in "OUT":
         cells = labels.tolist()
@@ -162,7 +190,7 @@ def refuse_ids_as_classes(n_classes: int, n_rows: int) -> None:
 def encode_labels(labels: np.ndarray, classes: np.ndarray, name: str = "y") -> np.ndarray:
     """Return positions in `classes`, in the smallest type that holds them."""
     if labels.ndim == 2:
-        return labels.astype(np.int8)
+        return labels.astype(np.int8 if ((labels == 0) | (labels == 1)).all() else np.float32)
     distinct = np.unique(labels)
     positions = {label: position for position, label in enumerate(classes.tolist())}
     if unseen := [label for label in distinct.tolist() if label not in positions]:

@@ -28,6 +28,8 @@ _CLEAR, _GROSS = (0.5, 4.0), (5.0, 40.0)
 def warn_of_other_units(train: Sample, valid: Sample, has_values: bool) -> None:
     if len(train.y) < _FEWEST_TRAINING_ROWS or len(valid.y) < _FEWEST_ROWS:
         return
+    if not (train.is_in_memory and valid.is_in_memory):
+        return
     train, valid = _some_rows(train), _some_rows(valid)
     if has_values and (found := _evidence(train.y, valid.y)):
         warn(

@@ -1,6 +1,7 @@
 """What the classifier and the regressor share: the story of `fit`, and holding its result."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import replace
 from html import escape
 from typing import Any, Self
@@ -10,9 +11,13 @@ from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
 from .. import _storage
+from .._loading.items import Loading
+from .._loading.sources import given_y, is_stream
 from .._mlp import MLP
 from .._model.copying import copy_module, copy_setting
+from .._model.model import Model
 from .._preparation.transformer import TablePreparation
+from .._training.criteria import is_own
 from .._training.hooks import Hook
 from .._training.report import warn_if_unfinished
 from .._training.skorch.callbacks import copy_callbacks
@@ -33,6 +38,7 @@ from .parameters import (
 )
 from .progress_bar import ProgressBar
 from .run import Run, refit
+from .scoring import default_score
 from .takeover import Takeover
 
 _ROWS_TO_LEARN_A_SCALE = 5
@@ -49,7 +55,7 @@ class BaseEarlyStopping(BaseEstimator):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         *,
         groups: Any = None,
@@ -64,8 +70,10 @@ class BaseEarlyStopping(BaseEstimator):
 
         Parameters
         ----------
-        X : array-like, frame, sparse matrix or dict of arrays, with n_samples rows
-        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        X : array-like, frame, sparse matrix, dict of arrays, Dataset or DataLoader
+            Also an array on disk, or a list of items for `collate_fn`.
+        y : array-like with n_samples rows, optional
+            Not needed where the items of X are ``(x, y)``.
         sample_weight : array-like of shape (n_samples,), optional
             Weights the training loss, the validation loss and the scorer.
         groups : array-like of shape (n_samples,), optional
@@ -86,6 +94,8 @@ class BaseEarlyStopping(BaseEstimator):
                 "warm_start cannot continue a refitted model, which has been trained on its "
                 "validation rows. Set refit=False for a fit that you mean to continue."
             )
+        if is_stream(X):
+            settings = reading.for_stream(settings, X, wants_split=X_val is None)
         data = reading.read(settings, earlier, X, y, sample_weight)
         given = reading.read_validation(settings, data, X_val, y_val, sample_weight_val)
         if given is None and settings.validation_fraction is None:
@@ -108,6 +118,8 @@ class BaseEarlyStopping(BaseEstimator):
             is_chunk=True,
             seeks_minimum=False,
         )
+        if is_stream(X):
+            settings = reading.for_stream(settings, X, wants_split=False)
         data = reading.read(settings, earlier, X, y, sample_weight, classes)
         data = reading.as_chunk(data)
         if earlier is None:
@@ -153,6 +165,21 @@ class BaseEarlyStopping(BaseEstimator):
             check_is_fitted(self)
         assert self._fitted is not None
         return self._fitted
+
+    def _model(self) -> Model:
+        """Items are read as the parameters say now, which a pickle holds once."""
+        model, loading = self._result().model, Loading(self.collate_fn, self.num_workers)
+        return model if loading == model.loading else replace(model, loading=loading)
+
+    def _score(self, usual: Callable[..., float], X: Any, y: Any, sample_weight: Any) -> float:
+        model, y = self._model(), given_y(X, y)
+        target, may_miss = (
+            model.schema.target,
+            self.criterion is not None and is_own(self.criterion),
+        )
+        if y is None or target.by_position or len(target.shape) > 1 or may_miss:
+            return default_score(model, X, y, sample_weight)
+        return usual(X, y, sample_weight)
 
     @property
     def net_(self) -> Net:

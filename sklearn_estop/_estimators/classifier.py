@@ -17,7 +17,7 @@ from .docstrings import with_shared_reference
 class EarlyStoppingClassifier(ClassifierMixin, BaseEarlyStopping):
     """Train any torch module as a classifier, stop at the right epoch, and keep the best weights.
 
-    Handles binary, multiclass and multilabel targets.
+    Handles binary, multiclass and multilabel targets, and a label for each token or pixel.
 
     Parameters
     ----------
@@ -66,6 +66,11 @@ class EarlyStoppingClassifier(ClassifierMixin, BaseEarlyStopping):
         refit: bool = False,
         preprocessor: Any = "auto",
         class_weight: Any = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        augment: Callable[[Any, Any], tuple[Any, Any]] | None = None,
+        num_workers: int = 0,
+        precision: Literal["float32", "bfloat16", "float16"] = "float32",
+        micro_batch_size: int | None = None,
         snapshot_dir: str | PathLike[str] | None = None,
         device: Any = "cpu",
         compile: bool = False,
@@ -76,7 +81,9 @@ class EarlyStoppingClassifier(ClassifierMixin, BaseEarlyStopping):
     ) -> None:
         self._store(locals())
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
+    ) -> Self:
         """Make one pass over these rows, without validation or stopping rules.
 
         The first call needs `classes`, all the labels that will occur, and fits the preprocessor.
@@ -86,25 +93,27 @@ class EarlyStoppingClassifier(ClassifierMixin, BaseEarlyStopping):
                 'class_weight="balanced" needs all of y, so partial_fit cannot use it. Pass a '
                 "dict, for example from sklearn.utils.class_weight.compute_class_weight."
             )
-        if classes is None and self._fitted is None and np.shape(y)[1:] in ((), (1,)):
-            raise ValueError("classes must be passed on the first call to partial_fit.")
         return self._partial_fit(X, y, sample_weight, classes)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return labels of shape (n_samples,), or (n_samples, n_labels) for multilabel y."""
-        return self._result().model.predict(X)
+        """Return labels, in the shape of y."""
+        return self._model().predict(X)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
-        return self._result().model.predict_proba(X)
+        """Return probabilities, with the classes along the last axis in the order of `classes_`."""
+        return self._model().predict_proba(X)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithm of `predict_proba`, computed without underflow."""
-        return self._result().model.predict_proba(X, log=True)
+        return self._model().predict_proba(X, log=True)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return logits of shape (n_samples, n_classes), or log-odds (n_samples,) if binary."""
-        return self._result().model.decision_function(X)
+        return self._model().decision_function(X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the accuracy, over rows or labelled positions. The items of X may carry y."""
+        return self._score(super().score, X, y, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -9,8 +9,9 @@ _PARAMETERS = """\
 module : None, or torch.nn.Module class, factory or instance, default=None
     ``None`` is the built-in `MLP`. A class or factory whose signature names ``n_features`` or
     ``n_outputs`` gets them from the data. An instance is deep-copied with its weights.
-criterion : None, or torch loss class, instance or function, default=None
+criterion : None, "module", or torch loss class, instance or function, default=None
     By task: cross-entropy on logits, binary cross-entropy for multilabel y, or squared error.
+    With ``"module"``, ``forward`` gets y as ``labels``, and returns a dict with ``"loss"``.
 optimizer : None or torch optimizer class, default=None
     ``None`` is AdamW with tuned settings. A class that you name gets torch's own defaults.
 lr : float or "auto", default="auto"
@@ -59,6 +60,17 @@ refit : bool, default=False
 preprocessor : transformer, "auto" or None, default="auto"
     Cloned, and fitted on the training rows alone. ``"auto"`` is `TablePreparation` for the
     built-in module and nothing for your own.
+collate_fn : callable, optional
+    Turns a list of x items into one batch: a tensor, or a mapping of keyword arguments.
+augment : callable, optional
+    ``augment(x, y) -> (x, y)``, applied to each training batch on the device, and nowhere else.
+num_workers : int, default=0
+    Processes that read and collate the items of a ``Dataset`` or a list.
+precision : "float32", "bfloat16" or "float16", default="float32"
+    The other two run the module under ``torch.autocast``, and ``"float16"`` scales the loss. The
+    weights keep their type.
+micro_batch_size : int, optional
+    The most rows that go through the module at once. A batch's gradient is summed over its slices.
 snapshot_dir : path or None, default=None
     Keep the best weights in a file under this folder instead of in memory.
 device : str or torch.device, default="cpu"

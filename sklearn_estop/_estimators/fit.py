@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._data.schema import Layout, Schema, TargetSpec
+from .._data.schema import Layout, Schema
 from .._data.split_record import SplitRecord
+from .._data.target_spec import TargetSpec
 from .._model.model import Model
 from .._preparation.transformer import TablePreparation
 from .._training.report import Report
@@ -97,6 +98,7 @@ class Fit:
         return {name: value for name, value in vars(self).items() if name != "model"} | {
             "layout": vars(model.schema.layout),
             "target": vars(model.schema.target),
+            "has_pairs": model.schema.has_pairs,
             "preprocessor": preprocessor.__getstate__() if is_ours else preprocessor,
             "net": replace(self.net.saved(), predictor=model.predictor).to_plain(),
             "split": self.split and vars(self.split),
@@ -109,7 +111,8 @@ class Fit:
         if isinstance(preprocessor, dict):
             preprocessor = TablePreparation()
             preprocessor.__setstate__(stored["preprocessor"])
-        schema = Schema(Layout(**stored["layout"]), TargetSpec(**stored["target"]))
+        layout, target = Layout(**stored["layout"]), TargetSpec(**stored["target"])
+        schema = Schema(layout, target, stored["has_pairs"])
         return cls(
             Model(schema, preprocessor, saved.predictor),
             LazyNet(saved),

@@ -15,6 +15,7 @@ from sklearn.metrics import get_scorer_names
 from sklearn.utils import check_random_state
 from skorch.callbacks import Callback
 
+from .._loading.items import Loading
 from .._mlp import MLP
 from .._preparation.transformer import TablePreparation
 from .._training.settings import NetSettings, Settings
@@ -56,7 +57,14 @@ _FOREIGN = {
     "shuffle": "nothing: the training rows are shuffled in every epoch",
     "iterator_train__shuffle": "nothing: the training rows are shuffled in every epoch",
     "iterator_train__batch_size": "batch_size",
-    "iterator_valid__batch_size": "nothing: validation chooses its own chunks",
+    "iterator_valid__batch_size": "micro_batch_size, if validation's own chunks are too large",
+    "iterator_train__collate_fn": "collate_fn, which gets the x of each item",
+    "iterator_valid__collate_fn": "collate_fn, which gets the x of each item",
+    "iterator_train__num_workers": "num_workers",
+    "iterator_valid__num_workers": "num_workers",
+    "data_collator": "collate_fn",
+    "accumulate_grad_batches": "a larger batch_size, with micro_batch_size",
+    "gradient_accumulation_steps": "a larger batch_size, with micro_batch_size",
 }
 
 
@@ -91,7 +99,10 @@ _ALLOWED: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda v: v is None or callable(v),
         "None, or a torch.nn.Module instance, class or factory",
     ),
-    "criterion": (lambda v: v is None or callable(v), "None, or a torch loss class or instance"),
+    "criterion": (
+        lambda v: _among(v, None, "module") or callable(v),
+        'None, "module", or a torch loss class, instance or function',
+    ),
     "optimizer": (
         lambda v: v is None or callable(v),
         "None or an optimizer class such as torch.optim.SGD (not an instance or a name)",
@@ -144,6 +155,14 @@ _ALLOWED: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda v: _among(v, "balanced", None) or _is_class_weight(v),
         'None, "balanced" or a dict of weights >= 0 by label',
     ),
+    "collate_fn": (lambda v: v is None or callable(v), "None or a function of a list of items"),
+    "augment": (lambda v: v is None or callable(v), "None or a function from (x, y) to (x, y)"),
+    "num_workers": (lambda v: is_count(v, 0), "an int >= 0"),
+    "precision": (
+        lambda v: _among(v, "float32", "bfloat16", "float16"),
+        '"float32", "bfloat16" or "float16"',
+    ),
+    "micro_batch_size": (lambda v: v is None or is_count(v), "an int >= 1 or None"),
     "snapshot_dir": (lambda v: v is None or isinstance(v, str | os.PathLike), "a path or None"),
     "compile": _FLAG,
     "warm_start": _FLAG,
@@ -273,4 +292,8 @@ def read_settings(estimator: Any, earlier: Fit | None) -> Settings:
         class_weight=getattr(estimator, "class_weight", None),
         scale_target=getattr(estimator, "scale_target", False),
         refit=estimator.refit,
+        loading=Loading(estimator.collate_fn, int(estimator.num_workers)),
+        augment=estimator.augment,
+        precision=estimator.precision,
+        micro_batch_size=estimator.micro_batch_size and int(estimator.micro_batch_size),
     )

@@ -1,27 +1,33 @@
 """Reads the arguments of `fit`, holds them to what was fitted, and splits them."""
 
 import math
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import DataLoader
 
 from .._data import targets, units
-from .._data.features import count_rows, indexable
 from .._data.sample import Sample, divide
-from .._data.schema import Layout, Schema, TargetSpec
+from .._data.schema import Layout, Schema
 from .._data.split import read_groups, seeded
 from .._data.split_record import SplitRecord
+from .._data.target_spec import TargetSpec
+from .._loading.stream import Stream
 from .._mlp import MLP
 from .._model.probe import require_room_to_train
 from .._preparation import apply
-from .._preparation.rejoining import rejoined
+from .._preparation.rejoining import can_rejoin, rejoined
 from .._training.seeding import Purpose, Seeds
 from .._training.settings import Settings
 from .._warnings import warn
 from .fit import Fit
+from .given import Given, look_at
+from .target_kind import find_target
 
 _WIDE = 10_000
 
@@ -38,6 +44,24 @@ class Data:
     validation_indices: np.ndarray | None = None
 
 
+def for_stream(settings: Settings, X: Any, wants_split: bool) -> Settings:
+    """Refuse what a stream cannot do, before it is read."""
+    if wants_split and settings.validation_fraction is not None:
+        raise ValueError(
+            "X is an IterableDataset or a DataLoader, which cannot be split. Pass X_val, set "
+            "validation_fraction=None, or pass a Dataset with a length."
+        )
+    if isinstance(X, DataLoader):
+        if settings.batch_size not in ("auto", X.batch_size):
+            raise ValueError(
+                f"batch_size={settings.batch_size} cannot apply, as X is a DataLoader, which makes "
+                'its own batches. Leave batch_size at "auto", or pass the loader\'s dataset.'
+            )
+        settings = replace(settings, batch_size=X.batch_size or "auto")
+    is_auto = settings.stop.grad_tol == "auto"  # it would take a second pass in each epoch
+    return replace(settings, stop=replace(settings.stop, grad_tol=None)) if is_auto else settings
+
+
 def read(
     settings: Settings, earlier: Fit | None, X: Any, y: Any, weight: Any, classes: Any = None
 ) -> Data:
@@ -49,64 +73,109 @@ def read(
         fitted: Any = schema.target.classes
         if not (classes is None or schema.target.shape or np.array_equal(classes, fitted)):
             raise ValueError(f"classes={classes} differs from the fitted {fitted}.")
-        sample = _read_like(schema, preprocessor, settings, X, y, weight, "")
+        given = look_at(settings, X, y)
+        sample = _read_like(schema, preprocessor, settings, given, weight, "")
         return Data(schema, preprocessor, sample, split=earlier.split)
 
-    count_rows(X := indexable(X))
-    layout = Layout.of(X, "X")
+    given = look_at(settings, X, y)
+    varies = settings.loading.collate_fn is not None  # from batch to batch
+    layout = Layout(None, None, [], False) if varies else Layout.of(given.shown, "X")
     preprocessor = apply.unfitted(settings.preprocessor, layout)
-    features = apply.read_for(preprocessor, X)
-    y = _read_y(settings, y, "y")
-    target = TargetSpec.of_labels(y, classes) if settings.classifies else TargetSpec(y.shape[1:])
+    features = _features(given, partial(apply.read_for, preprocessor), preprocessor)
+    inputs = None if preprocessor is not None else given.shown if given.first else features
+    target = find_target(settings, given, inputs, classes)
+    is_sequence = target.by_position or (
+        len(target.shape) > 1 and layout.n_features in target.shape[:1]
+    )
+    if preprocessor is None and (is_sequence or isinstance(given.X, Stream)):
+        layout = replace(layout, n_features=None)  # other rows may have another length
     if settings.net.module is None and not apply.is_users(preprocessor):
-        _require_room_for_builtin_module(settings, features)
-    sample = _sample(target, settings, X, features, y, weight, "")
-    return Data(Schema(layout, target), preprocessor, sample)
+        _require_room_for_builtin_module(settings, given.shown if given.first else features)
+    sample = _sample(target, settings, given, features, weight, "")
+    return Data(Schema(layout, target, given.carries_y), preprocessor, sample)
 
 
 def read_validation(settings: Settings, data: Data, X: Any, y: Any, weight: Any) -> Sample | None:
     if X is None and y is None and weight is None:
         return None
-    if X is None or y is None:
+    given = None if X is None else look_at(settings, X, y, "_val")
+    if given is None or (given.y is None and not data.schema.target.is_absent):
         raise ValueError(
-            "X_val and y_val must be given together, and sample_weight_val needs both."
+            "X_val and y_val must be given together, unless the items of X_val are (x, y), and "
+            "sample_weight_val needs both."
         )
-    sample = _read_like(data.schema, data.preprocessor, settings, X, y, weight, "_val")
+    sample = _read_like(data.schema, data.preprocessor, settings, given, weight, "_val")
     sample = sample.without_weightless_rows("sample_weight_val")
     units.warn_of_other_units(data.train.without_weightless_rows(), sample, not settings.classifies)
+    if settings.refit and not can_rejoin(data.train, sample):
+        raise ValueError(
+            "refit=True trains on X and X_val together, so both must be in memory, or both a "
+            "Dataset or list with y in the same place. Join them yourself and choose the "
+            "validation rows with a PredefinedSplit, or set refit=False."
+        )
     return sample
 
 
+def _features(given: Given, read: Callable[[Any], Any], preprocessor: Any) -> Any:
+    """Items stay unread. Of their first batch, only what is not yet tensors can be wrong."""
+    if given.first is None:
+        return read(given.X)
+    if preprocessor is not None or isinstance(given.first.x, list):
+        read(given.shown)
+    return given.X
+
+
 def _read_like(
-    schema: Schema, preprocessor: Any, settings: Settings, X: Any, y: Any, weight: Any, suffix: str
+    schema: Schema, preprocessor: Any, settings: Settings, given: Given, weight: Any, suffix: str
 ) -> Sample:
-    count_rows(X := indexable(X), f"X{suffix}")
-    features = apply.read_like(schema, preprocessor, X, f"X{suffix}")
-    y = _read_y(settings, y, f"y{suffix}")
-    return _sample(schema.target, settings, X, features, y, weight, suffix)
-
-
-def _read_y(settings: Settings, y: Any, name: str) -> np.ndarray:
-    if settings.classifies:
-        return targets.read_labels(y, name)
-    return targets.read_values(
-        y, name, "Correct such rows, or for labels use EarlyStoppingClassifier."
-    )
+    name = f"X{suffix}"
+    if given.first is None:
+        features = apply.read_like(schema, preprocessor, given.X, name)
+    else:
+        features = _features(given, partial(apply.read_for, preprocessor, name=name), preprocessor)
+        if settings.loading.collate_fn is None:
+            schema.check(given.shown, name)
+    return _sample(schema.target, settings, given, features, weight, suffix)
 
 
 def _sample(
-    target: TargetSpec, settings: Settings, X: Any, features: Any, y: Any, weight: Any, suffix: str
+    target: TargetSpec, settings: Settings, given: Given, features: Any, weight: Any, suffix: str
 ) -> Sample:
-    if len(y) != (n_rows := count_rows(X)):
+    n_rows, name = given.n_rows, f"y{suffix}"
+    if target.is_absent and given.y is not None:
+        raise ValueError(f"{name} is given, but the model is trained without y. Leave it out.")
+    y = np.zeros(n_rows, np.float32)
+    if not target.is_absent:
+        read = target.read(given.y, name, settings.net.has_own_criterion)
+        y = read if given.knows_y else np.zeros(n_rows, np.int8)
+    if len(y) != n_rows:
         raise ValueError(
             f"Found inconsistent numbers of samples: X{suffix} has {n_rows} rows, but "
-            f"y{suffix} has {len(y)}."
+            f"{name} has {len(y)}."
         )
-    y = target.encode(y, f"y{suffix}")
-    sample = Sample(X, features, y, targets.read_weights(weight, n_rows, f"sample_weight{suffix}"))
+    weight = targets.read_weights(weight, n_rows, f"sample_weight{suffix}")
+    kind = given.carries_y, given.knows_y, target.by_position
+    sample = Sample(given.X, features, y, weight, None, *kind)
+    _refuse_weights_out_of_reach(settings, sample)
     if target.classes is None or settings.class_weight in (None, "balanced"):
         return sample
     return sample.weighted_by(targets.weights_by_class(settings.class_weight, target.classes, y))
+
+
+def _refuse_weights_out_of_reach(settings: Settings, sample: Sample) -> None:
+    is_stream = isinstance(sample.features, Stream)
+    if is_stream and sample.weight is not None:
+        raise ValueError(
+            "Weights go by the numbers of the rows, which a stream does not have. Put them into y, "
+            "for a criterion of your own, or pass a Dataset with a length."
+        )
+    has_row_labels = sample.knows_y and not sample.by_position and sample.y.dtype.kind == "i"
+    if settings.class_weight is not None and (is_stream or not has_row_labels):
+        raise ValueError(
+            "class_weight weights each row by its labels, which cannot be done for a stream, a "
+            "label for each position or missing labels. Give the criterion the weights, as in "
+            "criterion__weight=torch.tensor([1.0, 5.0])."
+        )
 
 
 def _require_room_for_builtin_module(settings: Settings, features: Any) -> None:
@@ -145,9 +214,10 @@ def _divide(
     how, fraction = settings.validation_split, settings.validation_fraction or 0.0
     classes, seeds = data.schema.target.classes, Seeds(settings.seed, torch.device("cpu"))
     generator = seeds.generator(Purpose.SPLIT)
+    stratify = settings.classifies and not data.train.by_position
     copy, may_draw_globally = seeded(how, seeds.number(Purpose.SPLIT))
     with seeds.globally(Purpose.SPLIT) if may_draw_globally else nullcontext():
-        train, held = divide(data.train, copy, fraction, groups, settings.classifies, generator)
+        train, held = divide(data.train, copy, fraction, groups, stratify, generator)
     if held is None:
         return train, None
     if data.split is not None:

@@ -16,7 +16,7 @@ from .docstrings import with_shared_reference
 class EarlyStoppingRegressor(MultiOutputMixin, RegressorMixin, BaseEarlyStopping):
     """Train any torch module as a regressor, stop at the right epoch, and keep the best weights.
 
-    Handles one target or several.
+    Handles a y of any shape.
 
     Parameters
     ----------
@@ -65,6 +65,11 @@ class EarlyStoppingRegressor(MultiOutputMixin, RegressorMixin, BaseEarlyStopping
         refit: bool = False,
         preprocessor: Any = "auto",
         scale_target: bool | Literal["auto"] = "auto",
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        augment: Callable[[Any, Any], tuple[Any, Any]] | None = None,
+        num_workers: int = 0,
+        precision: Literal["float32", "bfloat16", "float16"] = "float32",
+        micro_batch_size: int | None = None,
         snapshot_dir: str | PathLike[str] | None = None,
         device: Any = "cpu",
         compile: bool = False,
@@ -75,7 +80,7 @@ class EarlyStoppingRegressor(MultiOutputMixin, RegressorMixin, BaseEarlyStopping
     ) -> None:
         self._store(locals())
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Make one pass over these rows, without validation or stopping rules.
 
         The first call fits the preprocessor and the scaling of y.
@@ -83,5 +88,9 @@ class EarlyStoppingRegressor(MultiOutputMixin, RegressorMixin, BaseEarlyStopping
         return self._partial_fit(X, y, sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return values of shape (n_samples,), or (n_samples, n_outputs) for several targets."""
-        return self._result().model.predict(X)
+        """Return values in the shape of y; under your own criterion, the module's first output."""
+        return self._model().predict(X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the mean R² of the columns of y, where known. The items of X may carry y."""
+        return self._score(super().score, X, y, sample_weight)

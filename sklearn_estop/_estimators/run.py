@@ -12,6 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import nn
 
 from .._data import targets
+from .._data.lazy import Lazy
+from .._data.target_spec import TargetSpec
 from .._model.head import Head
 from .._model.inputs import InputSpec
 from .._model.model import Model
@@ -19,7 +21,7 @@ from .._model.predictor import Predictor
 from .._own_code import has_own_code
 from .._preparation import apply
 from .._preparation.seeding import seed_parameters
-from .._training.batches import ArrayBatches
+from .._training.batches import Batches
 from .._training.criteria import kind_of, link_for
 from .._training.hooks import Hook
 from .._training.loop import Trainer
@@ -37,6 +39,7 @@ from ..rules._settings import StopSettings
 from .fit import Fit, LazyNet
 from .reading import Data
 from .scoring import ValidationScorer
+from .sides import batches_of, training_batches
 
 
 class Run:
@@ -46,24 +49,22 @@ class Run:
         self.settings, self.data = settings, data
         self._refitted = earlier is not None and earlier.refitted
         monitor = settings.stop.monitor(validated=data.valid is not None)
-        seeds, train, valid = Seeds(settings.seed, settings.device), data.train, data.valid
-        preprocessor = data.preprocessor
-        may_draw = apply.is_users(preprocessor) and seed_parameters(
-            preprocessor, seeds.number(Purpose.PREPARE)
+        seeds, valid = Seeds(settings.seed, settings.device), data.valid
+        may_draw = apply.is_users(data.preprocessor) and seed_parameters(
+            data.preprocessor, seeds.number(Purpose.PREPARE)
         )
+        may_draw |= isinstance(data.train.features, Lazy)
         with torch.inference_mode(False):
             with seeds.without_lock(Purpose.PREPARE) if may_draw else nullcontext():
-                if earlier is None:
-                    generator = seeds.generator(Purpose.PREPARE)
-                    X = apply.fit_transform(preprocessor, train, data.schema.target, generator)
-                else:
-                    X = apply.transform(preprocessor, train.features, train.rows)
-                self._train, self._valid = ArrayBatches(X, train.y, train.weight), None
-                if valid is not None:
-                    X_val = apply.transform(preprocessor, valid.features, valid.rows)
-                    self._valid = ArrayBatches(X_val, valid.y, valid.weight)
+                rng = seeds.generator(Purpose.PREPARE) if earlier is None else None
+                self._train = training_batches(settings, data, rng)
+                self._valid = None if valid is None else batches_of(settings, data, valid)
+                shown = None if earlier else next(self._train.examples(2, 2)).x
             with seeds.globally(Purpose.BUILD, own_code=has_own_code(settings.net)):
-                net = _new_net(settings, data, X) if earlier is None else _go_on(settings, earlier)
+                if earlier is None:
+                    net = _new_net(settings, data.schema.target, self._train, shown)
+                else:
+                    net = _go_on(settings, earlier)
         report = None if earlier is None else earlier.report
         self.state = TrainState(net, monitor, valid is not None, report, settings.snapshot_dir)
 
@@ -98,45 +99,52 @@ class Run:
         return self._fit(saved.predictor, LazyNet(saved), report)
 
     def _fit(
-        self, predictor: Predictor, net: LazyNet, report: Report | None, prepared: Any = None
+        self, predictor: Predictor, net: LazyNet, report: Report | None, known: Any = None
     ) -> Fit:
         data, seed = self.data, self.settings.seed
-        model = Model(data.schema, data.preprocessor, predictor, prepared)
+        model = Model(data.schema, data.preprocessor, predictor, self.settings.loading, known)
         return Fit(model, net, seed, data.split, data.validation_indices, report, self._refitted)
 
     def _scorer(self, holding: Callable[[Fit], Any]) -> Callable[[], float] | None:
         valid, batches, state = self.data.valid, self._valid, self.state
         if valid is None or batches is None or self.settings.scoring == "loss":
             return None
-        prepared = valid.own_X, batches.source
 
-        def estimator() -> Any:
-            return holding(self._fit(state.net.predictor, LazyNet(state.net), None, prepared))
+        def so_far(known: Any) -> Fit:
+            return self._fit(state.net.predictor, LazyNet(state.net), None, known)
 
-        return ValidationScorer(estimator, self.settings.scoring, valid, self.data.schema.target)
+        return ValidationScorer(so_far, holding, self.settings.scoring, valid, batches.source)
 
 
-def _new_net(settings: Settings, data: Data, X: Any) -> Net:
+def _new_net(settings: Settings, target: TargetSpec, train: Batches, X: Any) -> Net:
     shape: Any = getattr(X, "shape", ())
     n_features = shape[1] if len(shape) > 1 else None
     if n_features and settings.net.module is None:
         n_features = math.prod(shape[1:])
-    n_rows = None if settings.is_chunk else len(data.train.y)
+    n_rows = None if settings.is_chunk else len(train)
     unprobed = InputSpec(torch.float32, torch.float32, settings.device)
-    return Net.build(settings.net, unprobed, _head(settings, data), n_features, n_rows, {})
+    return Net.build(settings.net, unprobed, _head(settings, target, train), n_features, n_rows, {})
 
 
-def _head(settings: Settings, data: Data) -> Head:
-    y, classes, net = data.train.y, data.schema.target.classes, settings.net
+def _head(settings: Settings, target: TargetSpec, train: Batches) -> Head:
+    y, classes, net = train.y, target.classes, settings.net
+    if target.is_absent:
+        return Head("values", 0)
+    is_flat = len(target.shape) < 2 and not target.by_position
+    shape = (1,) * target.is_column if is_flat else target.shape
     if classes is not None:
-        return Head("classes" if y.ndim == 1 else "labels", len(classes))
+        is_multilabel = is_flat and bool(target.shape)
+        return Head(
+            "labels" if is_multilabel else "classes", len(classes), shape=shape, is_whole=True
+        )
     center, scale, link = None, None, _link(net)
     if settings.scales_target and issubclass(kind_of(net.criterion), nn.PoissonNLLLoss):
-        mean = targets.standardisation(y, data.train.weight)[0]
+        mean = targets.standardisation(y, train.weight)[0]
         center, scale = np.zeros_like(mean), np.where(mean > 0, mean, 1.0)  # counts stay positive
     elif settings.scales_target and link is None:  # shares have their scale already
-        center, scale = targets.standardisation(y, data.train.weight)
-    return Head("values", y[0].size, center, scale, settings.scale_target == "auto", link)
+        center, scale = targets.standardisation(y, train.weight)
+    head = Head("values", math.prod(target.shape), center, scale, settings.scale_target == "auto")
+    return replace(head, link=link, shape=shape, is_whole=target.is_whole)
 
 
 def _link(net: NetSettings) -> Any:

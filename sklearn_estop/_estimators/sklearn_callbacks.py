@@ -53,7 +53,7 @@ class SklearnCallbacks(Hook):
         self._arguments = {
             "estimator": estimator,
             "X": lambda: train.own_X,
-            "y": lambda: run.data.schema.target.decode(train.y),
+            "y": lambda: run.data.schema.target.decode(train.y) if train.knows_y else None,
             "metadata": None if train.weight is None else {"sample_weight": train.weight},
         }
 

@@ -39,6 +39,7 @@ def suits(module: nn.Module, x: Any) -> bool:
         and x.is_cpu
         and gains_here()
         and bool(torch.backends.mkldnn.enabled)
+        and not torch.is_autocast_enabled("cpu")
         and any(len(x) * weight.numel() >= _MULTIPLICATIONS for weight in module.parameters())
         and is_plain(module)
     )

@@ -56,9 +56,10 @@ class Activation(StrEnum):
         return logs - (1 - output).clamp_min(torch.finfo(output.dtype).eps / 2).log()
 
 
+_MOVING = ("Transpose", "Permute")
 _RESHAPING = (
     *("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice"),
-    *("Clone", "Alias", "ToCopy"),
+    *("Clone", "Alias", "ToCopy", *_MOVING),
 )
 _ARITHMETIC = ("AddB", "SubB", "Rsub", "MulB", "DivB", "NegB")
 _POSITIVE = ("Relu", "Softplus", "ExpB", "Abs")
@@ -77,6 +78,17 @@ def last_operation(output: Tensor, skipped: tuple[str, ...] = (*_RESHAPING, "Cla
             break
         node = inputs[0]
     return "" if node is None else node.name()
+
+
+def likely_class_axis(output: Tensor) -> int | None:
+    """A convolution leaves its outputs second, and a linear layer last, unless they are moved."""
+    after = (*_RESHAPING, "Softmax", "LogSoftmax", "Sigmoid", "Upsample", "AddB")
+    unmoved = tuple(name for name in after if name not in _MOVING)
+    is_moved = last_operation(output, unmoved).startswith(_MOVING)
+    source = last_operation(output, after)
+    if not source.startswith(("Convolution", "Addmm", "Mm")):
+        return None
+    return 1 if source.startswith("Convolution") != is_moved else -1
 
 
 @contextmanager

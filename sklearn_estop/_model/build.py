@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from .._fast.private_api import is_ordinary
 from .copying import copy_module, copy_setting
 
 
@@ -29,8 +30,12 @@ def build_part(
     options = {key: from_data[key] for key in named if from_data[key] is not None} | options
     check_arguments(name, given, **options)
     built = given(**{key: copy_setting(value, memo) for key, value in options.items()})
-    # A factory may hand out the same layers every time, such as one pretrained body.
-    return built if isinstance(given, type) else copy_module(built, memo)
+    if not isinstance(given, type):  # a factory may hand out the same pretrained body every time
+        return copy_module(built, memo)
+    for weight in built.parameters() if isinstance(built, nn.Module) else ():
+        if is_ordinary(weight) and not weight.untyped_storage().resizable():
+            weight.data = weight.data.clone()  # a file's memory, which snapshots could not share
+    return built
 
 
 def check_arguments(name: str, build: Any, /, *positional: Any, **options: Any) -> None:

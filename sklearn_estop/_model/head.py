@@ -9,6 +9,7 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from .._data import positions
 from .activation import Activation
 
 
@@ -18,7 +19,11 @@ class Head:
 
     `may_drop_scale` says that the scaling was our choice, not the user's. `link` names the method
     of a tensor that turns the module's output into values, where the criterion applies one.
-    `n_outputs` and `activation` describe the module, once it has been probed.
+    `n_outputs`, `activation` and `class_axis` describe the module, once it has been probed.
+
+    `shape` is that of a row of y, where it is no flat list of values or labels, or is one column.
+    A `width` of 0 says that there is no y. `form` is how the user's own criterion takes y and the
+    output: as "given", with y as "floats", or both as a "table".
     """
 
     kind: Literal["classes", "labels", "values"]
@@ -29,6 +34,27 @@ class Head:
     link: Literal["exp", "sigmoid", "softmax"] | None = None
     n_outputs: int = 0
     activation: Activation = Activation.LOGITS
+    shape: tuple[int, ...] = ()
+    is_whole: bool = False
+    class_axis: int | None = None
+    form: Literal["given", "floats", "table"] = "table"
+
+    @property
+    def by_position(self) -> bool:
+        return self.kind == "classes" and bool(self.shape)
+
+    def classes_last(self, output: Tensor) -> Tensor:
+        """One logit for two classes may come without an axis of its own."""
+        return output[..., None] if self.class_axis is None else output.movedim(self.class_axis, -1)
+
+    def in_rows(self, output: Tensor) -> Tensor:
+        """Shape an output as a table, or like a y of more axes. Any other stays as it is."""
+        if self.n_outputs not in self.output_widths and output.ndim > 1:
+            return output
+        shape = self.shape if len(self.shape) > 1 and self.kind == "values" else (self.n_outputs,)
+        if output.ndim == len(shape) + 1:
+            return output
+        return output.reshape(-1, *shape if self.n_outputs == self.width else [self.n_outputs])
 
     def suited_to(self, n_outputs: int, activation: Activation) -> "Head":
         """Note what the module returns. If that is bounded, it cannot reach a standardised y."""
@@ -42,25 +68,36 @@ class Head:
 
     def constant(self, y: np.ndarray, weight: np.ndarray | None, n_outputs: int) -> np.ndarray:
         """Return the logits or values that predict the mean of y, or the shares of its classes."""
+        if self.by_position:
+            weight = None if weight is None else weight[np.nonzero(y >= 0)[0]]
+            y = y[y >= 0]
         if self.kind == "classes":
             counts = np.bincount(y, weight, minlength=self.width)
             logs = np.log(np.maximum(counts / counts.sum(), 0.5 / len(y)))
             return logs if n_outputs > 1 else logs[1:] - logs[:1]
-        mean = np.average(y.reshape(len(y), -1), axis=0, weights=weight).astype(np.float64)
+        y = y[:, None] if y.ndim == 1 else y
+        if self.kind == "labels" and y.dtype.kind == "f":
+            y = y == 1  # some are missing
+        mean = np.average(y, axis=0, weights=weight).astype(np.float64)
         if self.scale is not None and self.center is not None:
             mean = (mean - self.center) / self.scale
         if self.kind == "labels" or self.link == "sigmoid":
             return special.logit(mean.clip(0.5 / len(y), 1 - 0.5 / len(y)))
         return mean if self.link is None else np.log(mean.clip(0.5 / len(y)))
 
+    def read(self, function: Callable[[Tensor], np.ndarray], output: Any) -> np.ndarray:
+        """Apply one of the methods below to an output's logits or values."""
+        scores = main_output(output).detach().cpu()
+        scores = self.classes_last(scores) if self.by_position else self.in_rows(scores)
+        scores = self.activation.undo(scores)
+        scores = scores.float() if scores.element_size() < 4 else scores
+        if not self.by_position:
+            return function(scores)
+        result = function(scores.reshape(-1, self.n_outputs))
+        return result.reshape(*scores.shape[:-1], *result.shape[1:])
+
     def collect(self, function: Callable[[Tensor], np.ndarray], outputs: Iterable) -> np.ndarray:
-        """Apply one of the methods below to each output's logits or values, and join them."""
-        results = []
-        for output in outputs:
-            scores = main_output(output).detach().cpu().reshape(-1, self.n_outputs)
-            scores = self.activation.undo(scores)
-            results.append(function(scores.float() if scores.element_size() < 4 else scores))
-        return results[0] if len(results) == 1 else np.concatenate(results)
+        return joined([self.read(function, output) for output in outputs])
 
     @property
     def output_widths(self) -> tuple[int, ...]:
@@ -70,7 +107,7 @@ class Head:
         values = values.astype(np.float64)
         if self.scale is not None:
             values = values * self.scale + self.center
-        return values[:, 0] if self.width == 1 else values
+        return values[:, 0] if values.shape[1:] == (1,) else values
 
     def probabilities(self, logits: Tensor, log: bool = False) -> np.ndarray:
         if self.kind == "labels":
@@ -99,6 +136,12 @@ class Head:
         return one_logit_per_class(scores).numpy().argmax(1)
 
 
+def joined(results: list[np.ndarray], least: tuple[int, ...] = ()) -> np.ndarray:
+    """Join the results of batches. Shorter sequences are padded, with NaN where they are floats."""
+    fill = np.nan if results[0].dtype.kind == "f" else positions.PADDING
+    return positions.joined(results, fill, least)
+
+
 def one_logit_per_class(logits: Tensor) -> Tensor:
     return torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
 
@@ -108,11 +151,13 @@ def log_odds(logits: Tensor) -> Tensor:
 
 
 def main_output(output: Any) -> Tensor:
-    """Pick the prediction out of a tuple (as skorch does) or a Hugging Face output."""
+    """Pick the prediction: "logits", as in Hugging Face, or else the first, as in skorch."""
     if isinstance(output, Tensor):
         return output
-    if isinstance(output, Mapping) and "logits" in output:
-        return output["logits"]
+    if isinstance(output, Mapping):
+        for key in ("logits", *(key for key in output if key != "loss"), "loss"):
+            if isinstance(output.get(key), Tensor):
+                return output[key]
     if isinstance(output, tuple | list) and output and isinstance(output[0], Tensor):
         return output[0]
     raise TypeError(

@@ -21,7 +21,9 @@ _NO_MEMORY = re.compile("(out of|allocate|not enough) memory")  # as the CPU and
 _REFUSALS = AssertionError, IndexError, RuntimeError, TypeError, ValueError
 
 
-def choose_inputs(module: nn.Module, sample: Any, device: torch.device) -> InputSpec:
+def choose_inputs(
+    module: nn.Module, sample: Any, device: torch.device, labels: dict[str, torch.Tensor]
+) -> InputSpec:
     """Try the module, in eval mode, on a few rows."""
     dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
     is_wide = sparse.issparse(sample) and sample.shape[1] >= _SPARSE_FROM_COLUMNS
@@ -34,7 +36,7 @@ def choose_inputs(module: nn.Module, sample: Any, device: torch.device) -> Input
         try:
             x = replace(floats, dtypes=dtypes).tensors(sample)
             with torch.set_grad_enabled(grad):
-                output = call(module, x)
+                output = call(module, x, **labels)
         except _REFUSALS as error:
             if isinstance(error, torch.OutOfMemoryError) or _NO_MEMORY.search(str(error)):
                 raise

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -42,8 +43,20 @@ def n_rows(X: Any) -> int:
     return int((next(iter(X.values())) if isinstance(X, Mapping) else X).shape[0])
 
 
-def call(module: nn.Module, x: Inputs) -> Any:
-    return module(**x) if isinstance(x, dict) else module(x)
+def call(module: nn.Module, x: Inputs, **labels: Tensor) -> Any:
+    return module(**x, **labels) if isinstance(x, dict) else module(x, **labels)
+
+
+def sliced(x: Any, total: int, rows: slice) -> Any:
+    """Take some rows of a batch that has `total`."""
+    parts = x if isinstance(x, dict) else {"x": x}
+    for key, part in parts.items():
+        if part.shape[:1] not in ((), (total,)):
+            raise ValueError(
+                f"A batch of {total} rows cannot be cut to micro_batch_size, because its {key} has "
+                f"shape {tuple(part.shape)}. Set micro_batch_size=None, and lower batch_size."
+            )
+    return map_inputs(lambda part: part[rows] if part.shape else part, x)
 
 
 @dataclass(frozen=True)
@@ -52,7 +65,7 @@ class InputSpec:
 
     `row_floats` estimates a row's activations, and `most_rows` is the user's bound on a pass.
     `takes_floats` says that `float_dtype` serves for values that an integer input cannot hold.
-    `needs_grad` says that `forward` differentiates.
+    `needs_grad` says that `forward` differentiates. The last two are the estimator's parameters.
     """
 
     dtypes: torch.dtype | dict[str, torch.dtype]
@@ -63,29 +76,50 @@ class InputSpec:
     most_rows: int | None = None
     takes_floats: bool = False
     needs_grad: bool = False
+    precision: str = "float32"
+    micro_batch_size: int | None = None
 
     @property
-    def chunk_rows(self) -> int:
-        """Rows to evaluate at once: as many as take little memory, or else a small batch."""
+    def batch_rows(self) -> int:
+        """As many rows as take little memory, or else a small batch."""
         room = _CHUNK_BYTES.get(self.device.type, _CHUNK_BYTES["cpu"])
         rows = 32 * min(max(room // (32 * 4 * self.row_floats), 1), 256)
         return min(rows, self.most_rows or rows)
 
+    @property
+    def chunk_rows(self) -> int:
+        """Rows to evaluate at once."""
+        return min(rows := self.batch_rows, self.micro_batch_size or rows)
+
+    @property
+    def is_mixed(self) -> bool:
+        return self.precision != "float32"
+
+    def autocast(self) -> AbstractContextManager:
+        if not self.is_mixed:
+            return nullcontext()
+        return torch.autocast(self.device.type, getattr(torch, self.precision))
+
     def limited_to(self, batch_size: int) -> "InputSpec":
         """Keep passes to the size of a batch, where that was small for lack of memory."""
         free = replace(self, most_rows=None)
-        is_bound = batch_size < _SMALLEST_USUAL_BATCH or batch_size < free.chunk_rows == 32
+        is_bound = batch_size < _SMALLEST_USUAL_BATCH or batch_size < free.batch_rows == 32
         return replace(self, most_rows=batch_size) if is_bound else free
 
     def tensors(self, X: Any) -> Inputs:
         if isinstance(self.dtypes, dict):
-            return {key: self._tensor(X[key], dtype) for key, dtype in self.dtypes.items()}
+            types = self.dtypes  # collate_fn may give some entries only now and then
+            return {k: self._tensor(part, types.get(k, part.dtype)) for k, part in X.items()}
         return self._tensor(X, self.dtypes)
 
     def floats(self, values: np.ndarray) -> Tensor:
         return self._tensor(values, self.float_dtype)
 
     def _tensor(self, values: Any, dtype: torch.dtype) -> Tensor:
+        if isinstance(values, Tensor):  # a collated batch, which is a copy already
+            if dtype.is_floating_point or dtype == values.dtype:
+                return values.to(self.device, dtype, self.device.type == "cuda")
+            values = values.numpy(force=True)
         if not isinstance(values, np.ndarray):
             if self.keep_sparse:
                 return _sparse_tensor(values).to(dtype).to(self.device)

@@ -11,6 +11,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from .._fast import onednn
+from .._fast.plain import is_plain
 from .._mlp import MLP
 from .head import Head
 from .inputs import Inputs, InputSpec, call, map_inputs, n_rows
@@ -28,31 +29,36 @@ class Predictor:
 
     def outputs(self, X: Any, training: bool = False) -> Iterator[Any]:
         """Yield the module's output for each chunk of X."""
-        if self.module.training != training:
-            self.module.train(training)
-        size, with_grad = self.inputs.chunk_rows, training or self.inputs.needs_grad
+        size = self.inputs.chunk_rows
         for start in range(0, n_rows(X), size):
             rows = map_inputs(partial(_read, rows=slice(start, start + size)), X)
-            with torch.inference_mode(False) if with_grad else torch.no_grad():  # so, grad is on
-                x = self.inputs.tensors(rows)
-                output = call(self.module, x) if with_grad else _in_whole_tiles(self.module, x)
-            yield output
+            yield self.output(rows, training)
+
+    def output(self, batch: Any, training: bool = False) -> Any:
+        if self.module.training != training:
+            self.module.train(training)
+        with_grad = training or self.inputs.needs_grad
+        with torch.inference_mode(False) if with_grad else torch.no_grad():  # so, grad is on
+            x = self.inputs.tensors(batch)
+            with self.inputs.autocast():
+                return call(self.module, x) if with_grad else self._in_whole_tiles(x)
+
+    def _in_whole_tiles(self, x: Any) -> Any:
+        # Matrix kernels round a ragged last tile differently. scikit-learn checks that a row's
+        # prediction is the same alone as among others, which padding ensures.
+        module, may_pad = self.module, self.inputs.micro_batch_size is None
+        missing = -len(x) % _TILE if may_pad and type(module) is MLP and not x.is_sparse else 0
+        if not missing or not is_plain(module):  # a hook would see the padding
+            return evaluate(module, x)
+        return module(torch.cat([x, x.new_zeros(missing, *x.shape[1:])]))[:-missing]
 
 
-def evaluate(module: nn.Module, x: Inputs) -> Any:
+def evaluate(module: nn.Module, x: Inputs, **labels: Tensor) -> Any:
     """Call a module outside training."""
-    if n_rows(x) >= _TILE and onednn.suits(module, x):
+    if isinstance(x, Tensor) and len(x) >= _TILE and onednn.suits(module, x):
         with onednn.LargeLayers():
-            return module(x)
-    return call(module, x)
-
-
-def _in_whole_tiles(module: nn.Module, x: Any) -> Any:
-    # Matrix kernels round a ragged last tile differently. scikit-learn checks that a row's
-    # prediction is the same alone as among others, which padding ensures.
-    if type(module) is not MLP or x.is_sparse or not (missing := -len(x) % _TILE):
-        return evaluate(module, x)
-    return module(torch.cat([x, x.new_zeros(missing, *x.shape[1:])]))[:-missing]
+            return module(x, **labels)
+    return call(module, x, **labels)
 
 
 def _read(values: Any, rows: slice) -> Any:

@@ -1,11 +1,11 @@
 """Tries a module on a few rows, to learn what it takes and gives before any training."""
 
-import math
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
@@ -15,23 +15,42 @@ from .._memory import require_room
 from .activation import Activation, last_operation, watching_layers
 from .head import Head, main_output
 from .input_types import choose_inputs
-from .inputs import InputSpec, call, n_rows
+from .inputs import InputSpec, call
+from .output_shape import check_output, class_axis
 from .snapshot import leaving_no_trace
 
 _COPIES_OF_WEIGHTS = 5  # gradients, two moments, the best weights and one working copy
 
 
+class Example(NamedTuple):
+    """A few rows: the module's inputs, as arrays, and y as numbers."""
+
+    x: Any
+    y: np.ndarray
+
+
 def probe(
-    module: nn.Module, sample: Any, head: Head, device: torch.device
+    module: nn.Module,
+    example: Example,
+    head: Head,
+    device: torch.device,
+    is_free: bool = False,
+    labels: dict[str, Tensor] | None = None,
 ) -> tuple[InputSpec, Head]:
-    module.eval()
-    with nullcontext() if is_plain(module) else leaving_no_trace(module):
-        inputs = choose_inputs(module, sample, device)
-        output, floats = _measured_call(module, inputs.tensors(sample), n_rows(sample))
-    _check_shape(output, n_rows(sample), head)
+    """`is_free` says that the user's own loss judges the output. `labels` go to `forward`."""
+    rows = len(example.y)
+    inputs, returned, floats = try_module(module, example, device, labels or {})
+    if isinstance(returned, Mapping) and "logits" not in returned and not is_free:
+        raise ValueError(
+            f'The module returned {type(returned).__name__} without the key "logits". Return the '
+            "prediction under that key, or alone."
+        )
+    output = main_output(returned)
+    if head.by_position:
+        head = replace(head, class_axis=class_axis(output, example.y.shape, head.output_widths))
+    width = check_output(output, example.y.shape, head, is_free)
     require_room_to_train(module, device)
     activation = Activation.of_values(output) if head.kind == "values" else Activation.of(output)
-    width = output.numel() // n_rows(sample)
     normalised = activation is Activation.SOFTMAX or last_operation(output).startswith("LogSoftmax")
     if normalised and (width == 1 or head.kind == "labels"):
         raise ValueError(
@@ -40,14 +59,23 @@ def probe(
         )
     if normalised and head.kind == "classes":
         shares = output if activation is Activation.SOFTMAX else output.exp()
-        totals = shares.reshape(-1, width).sum(1)
-        if ((totals - 1).abs() > 0.05).any():
+        shares = head.classes_last(shares) if head.by_position else shares
+        if ((shares.reshape(-1, width).sum(1) - 1).abs() > 0.05).any():
             raise ValueError(
                 "The module ends in a softmax, but a row's probabilities do not add up to 1. Take "
-                "the softmax over the classes, with dim=-1, or remove it."
+                f"the softmax over the classes, with dim={head.class_axis or -1}, or remove it."
             )
-    row_floats = max(1, floats // n_rows(sample))
-    return replace(inputs, row_floats=row_floats), head.suited_to(width, activation)
+    return replace(inputs, row_floats=max(1, floats // rows)), head.suited_to(width, activation)
+
+
+def try_module(
+    module: nn.Module, example: Example, device: torch.device, labels: dict[str, Tensor]
+) -> tuple[InputSpec, Any, int]:
+    """Return the types that it takes, its output, and about how many values the pass holds."""
+    module.eval()
+    with nullcontext() if is_plain(module) else leaving_no_trace(module):
+        inputs = choose_inputs(module, example.x, device, labels)
+        return inputs, *_measured_call(module, inputs.tensors(example.x), labels, len(example.y))
 
 
 def require_room_to_train(module: nn.Module, device: torch.device) -> None:
@@ -62,7 +90,9 @@ def require_room_to_train(module: nn.Module, device: torch.device) -> None:
         )
 
 
-def _measured_call(module: nn.Module, x: Any, rows: int) -> tuple[Tensor, int]:
+def _measured_call(
+    module: nn.Module, x: Any, labels: dict[str, Tensor], rows: int
+) -> tuple[Any, int]:
     """Return the output, and about how many values the pass holds."""
     inputs = x.values() if isinstance(x, Mapping) else [x]
     sizes = [part.numel() for part in inputs if not part.is_sparse]
@@ -72,8 +102,8 @@ def _measured_call(module: nn.Module, x: Any, rows: int) -> tuple[Tensor, int]:
         sizes.append(first.numel() if isinstance(first, Tensor) else 0)
 
     with watching_layers(module, count), _LargestResult(rows) as largest, torch.enable_grad():
-        output = call(module, x)
-    return main_output(output), max(sum(sizes), largest.size)
+        output = call(module, x, **labels)
+    return output, max(sum(sizes), largest.size)
 
 
 class _LargestResult(TorchFunctionMode):
@@ -89,19 +119,3 @@ class _LargestResult(TorchFunctionMode):
         if by_row and result.shape[:1] == (self._rows,):
             self.size = max(self.size, result.numel())
         return result
-
-
-def _check_shape(output: Tensor, rows: int, head: Head) -> None:
-    if output.shape[:1] != (rows,) and not (rows == 1 and output.ndim < 2):
-        raise ValueError(
-            f"The module returned shape {tuple(output.shape)} for {rows} rows of X. "
-            "It must return one row for each."
-        )
-    width = math.prod(output.shape) // rows
-    if width not in head.output_widths:
-        what = {"values": "target column(s)"}.get(head.kind, head.kind)
-        raise ValueError(
-            f"The module has {width} output(s), but y has {head.width} {what}, which takes "
-            f"{' or '.join(map(str, head.output_widths))}. Change its last layer, or name "
-            "`n_outputs` in its constructor to be given the number."
-        )

@@ -1,20 +1,35 @@
 """Fits a preprocessor on the training rows alone, and applies it without copying large data."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from torch import Tensor
 
-from .._data.features import chunks, count_rows, indexable, read_numbers, read_table, take, view
+from .._data import disk
+from .._data.features import (
+    View,
+    chunks,
+    count_rows,
+    disk_arrays,
+    indexable,
+    is_named_inputs,
+    read_numbers,
+    read_table,
+    take,
+    view,
+)
 from .._data.joining import Apart, join_numbers
 from .._data.sample import Sample
-from .._data.schema import Layout, Schema, TargetSpec
+from .._data.schema import Layout, Schema
 from .._data.table import Table
+from .._data.target_spec import TargetSpec
 from .._memory import require_room
 from .encoders import MOST_ONE_HOT_LEVELS, MOST_RAMPS, MOST_RAMPS_A_COLUMN
 from .transformer import TablePreparation
 
-_ROWS_TO_FIT_ON = 20_000
+ROWS_TO_FIT_ON = 20_000
 
 
 def unfitted(preprocessor: Any, layout: Layout) -> Any:
@@ -52,6 +67,9 @@ def fit_transform(
     X, n_rows = train.features, len(train.y)
     if preprocessor is None:
         return view(X, train.rows)
+    if arrays := disk_arrays(X):
+        room = disk.WINDOW_BYTES // 8 // sum(array.row_bytes for array in arrays)
+        return _fit_on_some(preprocessor, train, target, min(max(room, 64), ROWS_TO_FIT_ON), rng)
     if is_users(preprocessor):
         try:
             return _fit_users(preprocessor, train, target.decode(train.y))
@@ -62,14 +80,26 @@ def fit_transform(
             )
             raise
     rows = np.arange(n_rows) if train.rows is None else train.rows
-    if isinstance(X, Table) and X.is_numeric and n_rows > _ROWS_TO_FIT_ON:
-        some = np.sort(rng.choice(n_rows, _ROWS_TO_FIT_ON, replace=False))
-        blocks = (X[rows[span]] for span in chunks(view(X, rows)))
-        preprocessor.set_params(drop_constant=False)._fit(X[rows[some]], train.y[some], blocks)
-        return transform(preprocessor, X, train.rows)
+    if isinstance(X, Table) and X.is_numeric and n_rows > ROWS_TO_FIT_ON:
+        return _fit_on_some(preprocessor, train, target, ROWS_TO_FIT_ON, rng)
     if isinstance(X, Table):
         _require_room_to_prepare(X, n_rows)
     return preprocessor._fit_transform(X[rows], train.y)
+
+
+def _fit_on_some(
+    preprocessor: Any, train: Sample, target: TargetSpec, count: int, rng: np.random.Generator
+) -> Any:
+    X, n_rows = train.features, len(train.y)
+    some = train.subset(np.sort(rng.choice(n_rows, min(count, n_rows), replace=False)))
+    if is_users(preprocessor):
+        preprocessor.fit(some.own_features, target.decode(some.y))
+    else:
+        rows = view(X, np.arange(n_rows) if train.rows is None else train.rows)
+        blocks = (rows[span] for span in chunks(rows)) if count < n_rows else None
+        preprocessor.set_params(drop_constant=preprocessor.drop_constant and blocks is None)
+        preprocessor._fit(some.own_features, some.y, blocks)
+    return transform(preprocessor, X, train.rows)
 
 
 def _fit_users(preprocessor: Any, train: Sample, y: np.ndarray) -> Any:
@@ -101,12 +131,25 @@ def transform(
     if preprocessor is None:
         return view(X, rows)
     if not is_users(preprocessor):
-        if (X.shape[0] if rows is None else len(rows)) > _ROWS_TO_FIT_ON:
+        if (X.shape[0] if rows is None else len(rows)) > ROWS_TO_FIT_ON or disk_arrays(X):
             return view(X, rows, preprocessor._transform)
         return preprocessor._transform(X if rows is None else X[rows])
+    if disk_arrays(X):
+        if is_named_inputs(X):
+            raise ValueError("A dict of arrays on disk takes no preprocessor. Set it to None.")
+        return view(X, rows, partial(transform, preprocessor, protect=False))
     if rows is not None or protect:
         X = take(X, np.arange(count_rows(X)) if rows is None else rows)
     return _checked(preprocessor.transform(X), count_rows(X))
+
+
+def transform_batch(preprocessor: Any, x: Any) -> Any:
+    """Return the module's inputs for a batch of items."""
+    parts = x.values() if isinstance(x, dict) else [x]
+    if preprocessor is None and all(isinstance(part, Tensor) for part in parts):
+        return x
+    inputs = transform(preprocessor, read_for(preprocessor, indexable(x)))
+    return inputs[:] if isinstance(inputs, View) else inputs
 
 
 def _checked(transformed: Any, n_rows: int) -> Any:

@@ -11,6 +11,7 @@ from sklearn.preprocessing import OneHotEncoder, TargetEncoder
 from .._data.features import chunks
 from .._data.levels import Levels
 from .._data.table import Table
+from .._data.targets import standardisation
 from .tails import encode_tails, find_tails, has_wild_values, ordinary_range
 
 MOST_RAMPS = 400
@@ -220,5 +221,7 @@ def _targets(y: np.ndarray) -> np.ndarray:
         commonest = classes[np.argsort(-counts, kind="stable")]
         y = y[:, None] == commonest[: 1 if len(classes) == 2 else _ENCODED_TARGETS]
     y = y.reshape(len(y), -1)[:, :_ENCODED_TARGETS].astype(np.float64)
+    if (missing := ~np.isfinite(y)).any():
+        y = np.where(missing, standardisation(y, None)[0], y)
     spread = y.std(axis=0)
     return (y - y.mean(axis=0)) / np.where(spread > 0, spread, 1)

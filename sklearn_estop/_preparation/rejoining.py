@@ -11,13 +11,27 @@ from .._data.joining import join_as_given, join_numbers
 from .._data.levels import UNSEEN, Levels
 from .._data.sample import Sample, joined
 from .._data.table import Column, Table
+from .._loading.items import Items
+from .._loading.sources import chained
 from .apply import is_users
 from .column_kinds import Kind, without_words
 from .transformer import TablePreparation, as_sparse, as_table
 
 
+def can_rejoin(train: Sample, valid: Sample) -> bool:
+    one, other = train.features, valid.features
+    if isinstance(one, Items) and isinstance(other, Items):
+        kinds = [(s.carries_y, s.knows_y, s.features.unpacks) for s in (train, valid)]
+        return kinds[0] == kinds[1]
+    return train.is_in_memory and valid.is_in_memory
+
+
 def rejoined(fitted: Any, parts: list[Sample]) -> Sample:
     """Return one sample for a fresh preprocessor. `fitted` is that of the run before."""
+    if isinstance(parts[0].features, Items) and len(parts) > 1:
+        return joined(parts, chained([(part.features, part.rows) for part in parts]))
+    if not parts[0].is_in_memory:
+        return parts[0]
     if fitted is None or is_users(fitted):
         if len(parts) == 1:
             return replace(parts[0])  # without its copy of X, which may have been changed in place

@@ -13,6 +13,7 @@ from ..rules import StopReason
 from . import private_api
 from .grouping import final_step
 from .routing import with_groups
+from .rows import for_scorer, stand_in, take_rows
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Problem:
     score_params: dict[str, Any]
     error_score: Any
     return_train_score: bool
+    has_own_scoring: bool
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,14 @@ class Fold:
     def __init__(self, problem: Problem, estimator: Any, split: Any, task: Task) -> None:
         self.problem, self._task = problem, task
         X, y, (train, test) = problem.X, problem.y, map(np.asarray, split)
-        self._train = private_api.take_rows(estimator, X, y, train)
-        self._test = private_api.take_rows(estimator, X, y, test, train)
+        self._train = take_rows(estimator, X, y, train)
+        self._test = take_rows(estimator, X, y, test, train)
+        self._scored_train = self._train
+        if problem.has_own_scoring:
+            self._test = for_scorer(*self._test)
+            if problem.return_train_score:
+                self._scored_train = for_scorer(*self._train)
+        X = stand_in(X)
         fit_params = with_groups(estimator, problem.fit_params, problem.groups)
         self._fit_params = private_api.take_params(X, fit_params, train)
         self._train_params = private_api.take_params(X, problem.score_params, train)
@@ -80,7 +88,9 @@ class Fold:
         test = private_api.score(estimator, *self._test, scorer, self._test_params, on_error)
         seconds, train = time.perf_counter() - started, None
         if self.problem.return_train_score:
-            train = private_api.score(estimator, *self._train, scorer, self._train_params, on_error)
+            train = private_api.score(
+                estimator, *self._scored_train, scorer, self._train_params, on_error
+            )
         return Scores(test, train, seconds)
 
     def fit_and_score(self, estimator: Any) -> Outcome:

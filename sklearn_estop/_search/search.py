@@ -8,7 +8,6 @@ import numpy as np
 from sklearn import get_config
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
-from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
 
 from .._data.frames import without_views
@@ -17,6 +16,7 @@ from . import private_api
 from .fold import Fold, Outcome, Problem
 from .grouping import configured, group
 from .routing import with_groups
+from .rows import labels_for, splittable, stand_in
 from .shared_run import SharedRun
 
 
@@ -55,8 +55,9 @@ class EarlyStoppingSearchCV(GridSearchCV):
 
         Parameters
         ----------
-        X : array-like, frame or sparse matrix, with n_samples rows
-        y : array-like of shape (n_samples,) or (n_samples, n_outputs), optional
+        X : array-like, frame, sparse matrix, dict of arrays or Dataset, with n_samples rows
+            A ``Dataset`` or an array on disk is split without being read.
+        y : array-like with n_samples rows, optional
         **params
             For the estimator's ``fit``, the scorer and the splitter, as in `GridSearchCV`.
             ``groups`` also reaches each fit's validation split, with or without metadata routing.
@@ -66,12 +67,14 @@ class EarlyStoppingSearchCV(GridSearchCV):
         self
         """
         scorer = private_api.read_settings(self)
-        X, y = indexable(without_views(X), without_views(y))
+        X, y = splittable(without_views(X), without_views(y))
         params = {name: without_views(value) for name, value in params.items()}
-        split_params, fit_params, score_params = private_api.route(self, X, params)
+        split_params, fit_params, score_params = private_api.route(self, stand_in(X), params)
         settings = scorer, score_params, self.error_score, self.return_train_score
         groups = None if get_config()["enable_metadata_routing"] else split_params.get("groups")
-        problem = Problem(clone(self.estimator), X, y, fit_params, groups, *settings)
+        problem = Problem(
+            clone(self.estimator), X, y, fit_params, groups, *settings, self.scoring is not None
+        )
         grid, splits = list(ParameterGrid(self.param_grid)), self._split(X, y, split_params)
         if not (grid and splits):
             raise ValueError(
@@ -93,8 +96,9 @@ class EarlyStoppingSearchCV(GridSearchCV):
         return self
 
     def _split(self, X: Any, y: Any, params: dict[str, Any]) -> list[Any]:
+        y = labels_for(self.estimator, X, y)
         cv = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
-        return list(cv.split(X, y, **params))
+        return list(cv.split(stand_in(X), y, **params))
 
     def _evaluate(
         self, problem: Problem, grid: list[dict[str, Any]], splits: list[Any], root: Task

@@ -32,6 +32,11 @@ _MOVED = {
     "_training.probe": {"Profile": None},
     "_training.task": {"Ending": "sklearn_estop._model.activation:Activation", "Task": None},
 }
+_NEW_PARAMETERS = {
+    **dict.fromkeys(("collate_fn", "augment", "micro_batch_size")),
+    "num_workers": 0,
+    "precision": "float32",
+}
 
 
 class _Shell:
@@ -88,6 +93,7 @@ def _net(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _estimator(state: dict[str, Any]) -> dict[str, Any]:
+    state = _NEW_PARAMETERS | state
     if "net_" not in state:
         return state
     net = state.pop("net_").__getstate__()  # it has upgraded itself, as has the preprocessor
@@ -118,6 +124,7 @@ def _estimator(state: dict[str, Any]) -> dict[str, Any]:
             "classes": state.pop("classes_", None),
             "label_dtype": str(state.pop("_label_dtype")) if "_label_dtype" in state else None,
         },
+        "has_pairs": False,
         "preprocessor": state.pop("preprocessor_"),
         "net": net,
         "seed": state.pop("_seed"),

@@ -1,7 +1,7 @@
 """A moving average of the weights, with BatchNorm statistics to match."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from .._fast.private_api import BatchNorm, copy_each, lerp_each
 from .._model.inputs import call
 from .._model.snapshot import Snapshot
-from .batches import Batch, Batches
+from .batches import Batches
+from .loss import Loss
 from .seeding import Purpose, Seeds
 from .skorch.net import Net
 
@@ -81,19 +82,16 @@ class Average:
         self._is_marked = False
 
     @contextmanager
-    def loaded(
-        self, module: nn.Module, sample: Iterable[Batch], needs_grad: bool
-    ) -> Iterator[None]:
-        """Put the average into the module for a while. BatchNorm is measured on `sample`."""
+    def loaded(self, module: nn.Module, show_rows: Callable[[], None]) -> Iterator[None]:
+        """Put the average into the module for a while. BatchNorm is measured in `show_rows`."""
         norms = [n for n, old in self._statistics.items() if not torch.equal(n.running_mean, old)]
-        before = Snapshot(module) if norms else None  # other buffers may learn from `sample` too
+        before = Snapshot(module) if norms else None  # other buffers may learn from the rows too
         self.mark()
         try:
             with torch.no_grad():
                 copy_each(self._weights, self._means)
             if norms:
-                with torch.set_grad_enabled(needs_grad):
-                    _measure_batch_norms(module, norms, sample)
+                _measure_batch_norms(module, norms, show_rows)
             yield
         finally:
             with torch.no_grad():
@@ -124,7 +122,7 @@ def _widened(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.element_size() < 4 else tensor
 
 
-def _measure_batch_norms(module: nn.Module, norms: list[Any], sample: Iterable[Batch]) -> None:
+def _measure_batch_norms(module: nn.Module, norms: list[Any], show: Callable[[], None]) -> None:
     """Set the layers' statistics to those of the present weights, with dropout off."""
     module.eval()
     momenta = [layer.momentum for layer in norms]
@@ -132,17 +130,20 @@ def _measure_batch_norms(module: nn.Module, norms: list[Any], sample: Iterable[B
         for layer in norms:
             layer.reset_running_stats()
             layer.momentum, layer.training = None, True  # a plain mean over the batches
-        for batch in sample:
-            call(module, batch.x)
+        show()
     finally:
         for layer, momentum in zip(norms, momenta, strict=True):
             layer.momentum, layer.training = momentum, False
 
 
-def norm_batches(net: Net, train: Batches, seeds: Seeds) -> Iterator[Batch]:
-    """Yield the training rows on which BatchNorm is measured, the same ones each time."""
-    total = min(len(train), _BATCH_NORM_ROWS)
-    count = math.ceil(total / max(net.inputs_.chunk_rows, net.batch_size))
-    count = min(count, max(1, total // 2))  # one row has no variance
-    order = seeds.generator(Purpose.WATCH).choice(len(train), total, replace=False)
-    yield from train.batches([total // count] * count, order)
+def show_training_rows(net: Net, loss: Loss, train: Batches, seeds: Seeds) -> None:
+    """Run the module on the rows on which BatchNorm is measured, the same ones each time."""
+    inputs, total = net.inputs_, min(len(train), _BATCH_NORM_ROWS)
+    size = max(inputs.chunk_rows, min(net.batch_size, inputs.micro_batch_size or total))
+    count = math.ceil(total / size)
+    count = min(count, max(1, total // 2)) if size > 1 else count  # one row has no variance
+    for x, y, _ in train.sample(
+        [min(size, total // count)] * count, seeds.generator(Purpose.WATCH)
+    ):
+        with torch.set_grad_enabled(inputs.needs_grad), inputs.autocast():
+            call(net.module_, x, **loss.labels(x, y))

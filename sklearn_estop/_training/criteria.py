@@ -1,6 +1,7 @@
 """What is known of a criterion, be it a class, an instance or a function."""
 
 import inspect
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,8 @@ from .._model.head import Head
 BINARY = (nn.BCEWithLogitsLoss, nn.BCELoss, nn.SoftMarginLoss)
 DISTANCES = (nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss)
 ELEMENTWISE = (*BINARY, *DISTANCES, nn.MultiLabelSoftMarginLoss)
+#: Those for which a classifier's output is converted.
+ADAPTED = (*ELEMENTWISE, nn.CrossEntropyLoss, nn.NLLLoss)
 _CLASS_OF_FUNCTION: dict[Any, type] = {
     functional.cross_entropy: nn.CrossEntropyLoss,
     functional.nll_loss: nn.NLLLoss,
@@ -27,8 +30,22 @@ _CLASS_OF_FUNCTION: dict[Any, type] = {
 }
 
 
+class ModuleLoss(nn.Module):
+    """Stands for ``criterion="module"``."""
+
+    def forward(self, output: Any, target: Tensor) -> Tensor:
+        if not isinstance(output, Mapping) or not isinstance(output.get("loss"), Tensor):
+            raise TypeError(
+                'Under criterion="module", forward must return a dict with a tensor under "loss", '
+                f"as Hugging Face models do when given `labels`; got {type(output).__name__}."
+            )
+        return output["loss"]
+
+
 def kind_of(criterion: Any) -> type:
     """Return the criterion's class, or for one of torch's functions the class that calls it."""
+    if isinstance(criterion, str):
+        return ModuleLoss
     if isinstance(criterion, partial):
         return kind_of(criterion.func)
     if inspect.isfunction(criterion):

@@ -34,9 +34,11 @@ class Descent:
         self._converges = (
             settings.seeks_minimum and not state.validated and Convergence.applies_to(net)
         )
+        if settings.augment is not None or train.is_stream or net.inputs_.is_mixed:
+            state.convergence.suits_lbfgs = False  # its passes would be of another loss
         if settings.averages(state.validated, net.optimizer_) and state.average is None:
             state.average = Average(state.epochs_before * len(self._sizes))
-        self._step = Step(net, loss, state.average, train.weight is not None, settings.compile)
+        self._step = Step(net, loss, state.average, train.weight is not None, settings)
 
     def run_epoch(self, evaluator: Evaluator) -> tuple[float, float]:
         """Return the training loss, and the step size at the start."""
@@ -45,9 +47,9 @@ class Descent:
         self._step.begin_epoch()
         convergence, groups = state.convergence, net.optimizer_.param_groups
         if self._converges:
-            convergence.plan(net, self._loss, train, state.epochs)
+            convergence.plan(net, train, state.epochs)
         if convergence.solver is not None:
-            lbfgs.run_epoch(convergence.solver, net, self._loss, train)
+            lbfgs.run_epoch(convergence.solver, net, train)
             if state.average:
                 state.average.restart()
             return evaluator.mean_loss(train, training=True, observed=True), 1.0
@@ -56,14 +58,13 @@ class Descent:
             return self._run_steps(), lr
 
     def _run_steps(self) -> float:
-        state, order = self._state, None
-        if len(self._sizes) > 1:
-            shuffler = self._seeds.generator(Purpose.SHUFFLE, state.epochs_done + 1)
-            order = shuffler.permutation(len(self._train))
+        state = self._state
         if state.average:
             state.average.begin_epoch(state.net.module_)
-        batches = self._train.batches(self._sizes, order)
+        shuffler = self._seeds.generator(Purpose.SHUFFLE, state.epochs_done + 1)
+        batches = self._train.epoch(self._sizes, shuffler)
         loss, first = state.net.run_batches(batches, self._step, self._loss, True)
+        self._step.end_epoch()
         if state.average:
             state.average.drop_edited()
         if state.first_loss is None:

@@ -9,16 +9,17 @@ from functools import partial
 
 import torch
 
+from .._loading.items import is_dead_worker
 from .._own_code import has_own_code
 from ..rules._record import Epoch, Stop, StopReason
-from .auto.first_look import limit_passes, look_at_module
+from .auto.first_look import look_at_module
 from .auto.rare_classes import start_at_the_prior
-from .average import norm_batches
+from .average import show_training_rows
 from .batches import Batches
 from .descent import Descent
 from .hooks import Hook
 from .interrupts import CtrlC
-from .measure import Evaluator, are_finite
+from .measure import Evaluator, UndefinedScore, are_finite
 from .seeding import Purpose, Seeds
 from .settings import Settings
 from .skorch.callbacks import may_edit_weights
@@ -28,6 +29,10 @@ from .state import TrainState
 from .threads import one_thread
 
 _INTERRUPTED = Stop(StopReason.INTERRUPTED, "it was interrupted")
+_DEAD_WORKER = (
+    "A process that reads the Dataset died in epoch {}. It may have run out of memory, or crashed "
+    "on an item: with num_workers=0 the item is read in this process."
+)
 
 
 @dataclass(eq=False)
@@ -72,6 +77,8 @@ class Trainer:
                 raise
             except BaseException as error:
                 state.request_stop(Stop(StopReason.ERROR, f"{type(error).__name__} was raised"))
+                if is_dead_worker(error):
+                    error.add_note(_DEAD_WORKER.format(state.epochs_done + 1))
                 raise
             finally:
                 self._heed_ctrl_c()
@@ -84,17 +91,16 @@ class Trainer:
     def _begin(self) -> None:
         state, net, settings, train = self.state, self.state.net, self.settings, self.train
         self._seeds = Seeds(settings.seed, settings.device)
+        sides = list(filter(None, (train, self.valid)))
         self._own_code = net.has_own_code() or has_own_code(settings.scoring)
+        self._own_code |= settings.augment is not None or any(s.has_own_code for s in sides)
         with self._seeded(Purpose.BEGIN):
             if not net.head_.n_outputs:
                 start_at_the_prior(net, train)
             self.callbacks.on_train_begin(state)
-            if net.head_.n_outputs:
-                limit_passes(net, settings.batch_size)
-            else:
-                look_at_module(net, train, settings.batch_size)
+            look_at_module(net, train, settings)
         self._loss = loss = net.new_loss()
-        for side in filter(None, (train, self.valid)):
+        for side in sides:
             side.bind(net.inputs_, loss)
         self._descent = Descent(settings, state, train, loss, self._seeds)
         self._one_thread = self._descent.wants_one_thread
@@ -112,7 +118,7 @@ class Trainer:
             if self.valid is not None:
                 state.constant_loss = self._evaluator.constant_loss(self.valid)
                 # A scorer may be undefined on untrained weights. If it stays so, an epoch says it.
-                with suppress(ValueError) if state.earlier is None else nullcontext():
+                with suppress(UndefinedScore) if state.earlier is None else nullcontext():
                     score = self._evaluator.validate(Epoch(0), self.valid, observed=False).score
             state.keep_start(None if score is None or math.isnan(score) else score)
 
@@ -158,9 +164,8 @@ class Trainer:
         if self._may_edit:
             state.drop_unusable_weights()
         epoch = replace(epoch, best_before=state.best.score if state.best else None)
-        sample = norm_batches(net, self.train, self._seeds)
-        average, needs_grad = state.average, net.inputs_.needs_grad
-        with average.loaded(net.module_, sample, needs_grad) if average else nullcontext():
+        show_rows = partial(show_training_rows, net, self._loss, self.train, self._seeds)
+        with state.average.loaded(net.module_, show_rows) if state.average else nullcontext():
             if self.valid is not None:
                 epoch = self._evaluator.validate(epoch, self.valid, observed=record)
             now = time.perf_counter()

@@ -14,12 +14,13 @@ from torch import Tensor, nn
 from .._fast.plain import is_plain
 from .._fast.private_api import norm_each
 from .._model.activation import Activation
-from .._model.inputs import call
+from .._model.inputs import InputSpec
 from .._model.predictor import evaluate
 from .._model.snapshot import leaving_no_trace
 from ..rules._convergence import ratio
 from ..rules._record import Epoch
 from .batches import Batch, Batches
+from .batches.arrays import ArrayBatches
 from .criteria import is_own, kind_of
 from .loss import Loss
 from .optimizers import l2_strength
@@ -29,6 +30,10 @@ from .skorch.net import Net
 from .state import TrainState
 
 _ROBUST = nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss
+
+
+class UndefinedScore(ValueError):
+    """The scorer cannot judge these weights."""
 
 
 class Evaluator:
@@ -56,6 +61,11 @@ class Evaluator:
         if loss.units.is_unknown:
             self._calibrate_units()
         self._wants_gradient = "grad_norm" in needs or "grad_ratio" in needs
+        if self._wants_gradient and train.is_stream:
+            raise ValueError(
+                "The gradient norm takes a pass of its own over X, but a stream is read once an "
+                "epoch. Set grad_tol=None, and use no rule that reads it."
+            )
         if self._wants_gradient and state.initial_grad_norm is None:
             state.initial_grad_norm = self._gradient_norm()
         if "param_change" in needs and state.previous_weights is None:
@@ -70,11 +80,11 @@ class Evaluator:
 
     def _calibrate_units(self) -> None:
         net = self._net
-        (batch,) = self._train.batches([min(len(self._train), net.batch_size, 32)])
+        batch = next(self._train.in_order(min(net.batch_size, net.inputs_.chunk_rows, 32)))
         net.set_mode(training=False)
         with self._untraced():
             judge = partial(self._loss, weight=None, training=False)
-            self._loss.units.calibrate(judge, call(net.module_, batch.x), batch.y)
+            self._loss.units.calibrate(judge, self._loss.of(net.module_, *batch, False)[1], batch.y)
 
     def after_training(self, loss: float, lr: float) -> Epoch:
         """Begin the record of an epoch, from the optimizer's own weights."""
@@ -125,8 +135,7 @@ class Evaluator:
     def _evaluate(self, batch: Batch, training: bool) -> tuple[Any, Any]:
         try:
             with torch.set_grad_enabled(self._needs_grad):
-                output = evaluate(self._net.module_, batch.x)
-                loss = self._loss(output, batch.y, batch.weight, training)
+                loss, output = self._loss.of(self._net.module_, *batch, training, evaluate)
         except RuntimeError as error:
             if self._needs_grad or "require grad" not in str(error):
                 raise
@@ -138,20 +147,22 @@ class Evaluator:
     def constant_loss(self, valid: Batches) -> ConstantLoss | None:
         """Judge always predicting the training mean or median, under torch's criteria."""
         net, head, y = self._net, self._net.head_, self._train.y
-        if is_own(net.criterion_):
+        if is_own(net.criterion_) or not (valid.knows_y and valid.y.shape[1:] == y.shape[1:]):
             return None
-        loss = net.new_loss(replace(head, activation=Activation.LOGITS))
+        loss = net.new_loss(replace(head, activation=Activation.LOGITS, class_axis=-1))
+        targets = ArrayBatches(np.zeros((len(valid.y), 1), np.float32), valid.y, valid.weight)
+        targets.bind(InputSpec(torch.float32, net.inputs_.float_dtype, net.inputs_.device), loss)
         constants = [head.constant(y, self._train.weight, head.n_outputs)]
         if head.kind == "values" and issubclass(kind_of(net.criterion_), _ROBUST):
             constants.append(head.constant(np.median(y, axis=0)[None], None, head.n_outputs))
 
         def step(row: Tensor, batch: Batch) -> tuple[Any, Any]:
-            output = row.repeat(len(batch.y), 1)
+            output = row.repeat(*batch.y.shape[: None if head.by_position else 1], *[1] * row.ndim)
             value = loss(output, batch.y, batch.weight, training=False)
             return loss.reported(value, output, batch.y, batch.weight), output
 
         steps = (partial(step, net.inputs_.floats(constant)) for constant in constants)
-        losses = (net.run_batches(in_chunks(net, valid), s, loss, False, False)[0] for s in steps)
+        losses = (net.run_batches(in_chunks(net, targets), s, loss, False, False)[0] for s in steps)
         return ConstantLoss(min(losses), len(valid))
 
     def _movement(self, weights: list[Tensor]) -> float | None:
@@ -159,7 +170,8 @@ class Evaluator:
         if (previous := self._state.previous_weights) is None:
             return None
         now = self._state.previous_weights = _copy_weights(self._net)
-        return ratio(_norm(now[w] - previous[w] for w in weights if w in previous), _norm(weights))
+        # A weight that was frozen until now has no copy, and counts as wholly new.
+        return ratio(_norm(now[w] - previous.get(w, 0.0) for w in weights), _norm(weights))
 
     def _gradient_norm(self) -> float:
         """The norm of the mean loss's gradient on all rows, L2 penalty included, in eval mode."""
@@ -171,7 +183,7 @@ class Evaluator:
         with self._watching(), self._untraced(), _without_cudnn(weights[0].is_cuda):
             # A forward that differentiates may keep its graph in training mode alone.
             net.set_mode(training=net.inputs_.needs_grad)
-            _, grads = full_gradient(net, self._loss, train, weights, net.inputs_.needs_grad)
+            _, grads = full_gradient(net, train, weights, net.inputs_.needs_grad)
         pairs = zip(weights, grads, strict=True)
         return _norm(
             g.add_(w.detach(), alpha=strengths[w]) if strengths[w] else g for w, g in pairs
@@ -198,7 +210,7 @@ def _without_cudnn(on_cuda: bool) -> Iterator[None]:
 
 
 def _copy_weights(net: Net) -> dict[Tensor, Tensor]:
-    return {weight: weight.detach().clone() for weight in net.weights()}
+    return {weight: weight.detach().clone() for weight in net.trained_weights()}
 
 
 @torch.no_grad()
@@ -209,7 +221,8 @@ def _norm(tensors: Iterable[Tensor]) -> float:
 
 def _untrained_loss(net: Net, train: Batches) -> float:
     """Roughly the loss of guessing, so that noise around a good start is not a blow-up."""
-    if net.head_.kind != "values":
+    if net.head_.kind != "values" or not net.head_.width:
         return 1.0
-    variance = float(train.y.reshape(len(train), -1).var(axis=0).mean())
+    known = np.isfinite(y := train.y)
+    variance = float((y if known.all() else np.ma.masked_invalid(y)).var(axis=0).mean())
     return variance if isinstance(net.criterion_, nn.MSELoss) else max(variance, variance**0.5)

@@ -6,28 +6,29 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from .._model.inputs import call
-from .batches import Batch, Batches, batch_sizes
-from .loss import Loss
+from .batches import Batch, Batches
 from .skorch.net import Net
 
 
 def in_chunks(net: Net, rows: Batches) -> Iterator[Batch]:
-    return rows.batches(batch_sizes(len(rows), net.inputs_.chunk_rows))
+    return rows.in_order(net.inputs_.chunk_rows)
 
 
 def full_gradient(
-    net: Net, loss: Loss, train: Batches, weights: list[Tensor], training: bool
+    net: Net, train: Batches, weights: list[Tensor], training: bool
 ) -> tuple[float, list[Tensor]]:
-    """Return the mean of the batches' losses on all rows, and its gradient."""
-    values = []
+    """Return the mean of the batches' losses on all rows, and its gradient, in full precision."""
+    loss, values, total = net.new_loss(precision="float32"), [], 0.0
     with torch.enable_grad(), collecting_gradients(weights) as grads:
         for batch in in_chunks(net, train):
-            value = loss(call(net.module_, batch.x), batch.y, batch.weight, training)
-            share = (net.batch_size if loss.sums else len(batch.y)) / len(train)
+            value, _ = loss.of(net.module_, *batch, training)
+            total += (count := len(batch.y) if loss.sums else loss.count(*batch[1:]))
+            share = (net.batch_size if loss.sums else count) / len(train)
             values.append((value.detach(), share))
             (share * value).backward()
-    return sum(float(value) * share for value, share in values), grads
+    if (factor := len(train) / (total or 1)) != 1:  # positions, whose number was not known
+        grads = [factor * grad for grad in grads]
+    return factor * sum(float(value) * share for value, share in values), grads
 
 
 @contextmanager

@@ -37,6 +37,7 @@ class Purpose(IntEnum):
     TRAIN = 5
     WATCH = 6
     TRIAL = 7
+    READ = 8
 
 
 class Seeds:

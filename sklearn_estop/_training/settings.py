@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 import torch
 
+from .._loading.items import Loading
 from ..rules._settings import StopSettings
-from .criteria import is_of_any_scale
+from .criteria import is_of_any_scale, is_own
 from .optimizers import has_modes
 
 
@@ -26,6 +27,10 @@ class NetSettings:
     max_epochs: int
     callbacks: list[Any]
     routed: dict[str, Any]
+
+    @property
+    def has_own_criterion(self) -> bool:
+        return self.criterion is not None and is_own(self.criterion)
 
     def as_params(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "routed"} | self.routed
@@ -62,6 +67,10 @@ class Settings:
     class_weight: Any
     scale_target: bool | Literal["auto"]
     refit: bool
+    loading: Loading
+    augment: Any
+    precision: str
+    micro_batch_size: int | None
     is_chunk: bool = False
     seeks_minimum: bool = True
 

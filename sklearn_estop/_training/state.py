@@ -206,7 +206,7 @@ class TrainState:
             "kept": {name: (k.epoch, k.score, k.snapshot.state()) for name, k in kept.items() if k},
             "average": self.average and self.average.state_dict(weights),
             **{name: copy.deepcopy(getattr(self, name)) for name in _PLAIN_FIELDS},
-            "previous_weights": previous and [previous[weight] for weight in weights],
+            "previous_weights": previous and [previous.get(weight) for weight in weights],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -224,4 +224,5 @@ class TrainState:
         if state["average"]:
             self.average = Average.from_state_dict(state["average"], weights)
         if state["previous_weights"]:
-            self.previous_weights = dict(zip(weights, state["previous_weights"], strict=True))
+            pairs = zip(weights, state["previous_weights"], strict=True)
+            self.previous_weights = {weight: old for weight, old in pairs if old is not None}

@@ -8,18 +8,21 @@ from typing import Any
 import torch
 from skorch.callbacks import Callback, GradientNormClipping
 from skorch.utils import TeeGenerator
-from torch import Tensor, nn
+from torch import Tensor
 
 from .._fast import onednn
 from .._fast.adam import DirectAdam
 from .._fast.plain import fingerprint, is_plain
 from .._fast.private_api import intercepting
 from .._fast.tape import Tape
-from .._model.inputs import Inputs, call
+from .._model.head import main_output
+from .augment import augmented
 from .auto.defaults import keep_gates_fast
 from .average import Average
-from .batches import Batch
+from .batches import Batch, in_slices
 from .loss import Loss
+from .precision import LossScaling
+from .settings import Settings
 from .skorch.callbacks import listens, may_change_the_net_between_batches, needs_batch_rows
 from .skorch.net import Net
 
@@ -39,19 +42,22 @@ class Step:
     """
 
     def __init__(
-        self, net: Net, loss: Loss, average: Average | None, weighted: bool, compile: bool
+        self, net: Net, loss: Loss, average: Average | None, weighted: bool, settings: Settings
     ) -> None:
         self._net, self._loss, self._average = net, loss, average
-        self._weighted = weighted
-        self._compiled = torch.compile(_loss_and_output) if compile else None
+        self._weighted, self._augment = weighted, settings.augment
+        self._compiled = torch.compile(Loss.of) if settings.compile else None
+        self._most_rows = net.inputs_.micro_batch_size
+        self._scaling = LossScaling(net) if net.inputs_.precision == "float16" else None
         self._can_tape = net.inputs_.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
+        self._can_tape &= not (self._scaling or net.head_.by_position)
         self._callbacks = [callback for _, callback in net.callbacks_]
         self._grad_listeners = [c for c in self._callbacks if listens(c, "on_grad_computed", True)]
         self._shows_output = any(needs_batch_rows(c, True) for c in self._callbacks)
         self._may_edit = any(map(may_change_the_net_between_batches, self._callbacks))
-        self._tapes: dict[int, Tape] = {}
+        self._tapes: dict[Hashable, Tape] = {}
         self._taped_for: Hashable = None
-        self._sizes_seen: Counter[int] = Counter()
+        self._sizes_seen: Counter[Hashable] = Counter()
         self._planned = self._has_stepped = False
 
     def begin_epoch(self) -> None:
@@ -62,6 +68,8 @@ class Step:
         steady = not self._may_edit
         direct = steady and DirectAdam.fits(net.optimizer_)
         self._update: Callable = (DirectAdam(net.optimizer_) if direct else net.optimizer_).step
+        if self._scaling:
+            self._update = self._scaling.step
         self._named_weights = list(net.get_all_learnable_params())
         self._trained = [weight for _, weight in self._named_weights if weight.requires_grad]
         if not self._trained:
@@ -77,17 +85,25 @@ class Step:
             self._sizes_seen.clear()
         self._clear_grads()
 
+    def end_epoch(self) -> None:
+        if self._scaling:
+            self._scaling.end_epoch()
+
     def __call__(self, batch: Batch) -> tuple[Any, Any]:
         if not self._weighted and batch.weight is not None:
             batch = batch._replace(weight=None)
+        if self._augment is not None:
+            batch = augmented(batch, self._augment, self._loss.targets, self._net.head_.width > 0)
         reports: list[tuple[Any, Any]] = []
 
         def closure() -> Tensor:
-            loss, output = self._gradients(batch)
+            loss, reported, output = self._gradients(batch)
             if not reports:  # L-BFGS calls again at other weights
                 if self._shows_output and isinstance(output, Tensor):
                     output = output.detach().clone()  # a tape reuses it, and a callback may keep it
-                reports.append((self._loss.reported(loss, output, batch.y, batch.weight), output))
+                reports.append((reported, output))
+            if self._scaling:
+                self._scaling.unscale()
             for callback in self._grad_listeners:
                 self._show_gradients(callback, batch)
             return loss
@@ -112,44 +128,71 @@ class Step:
             callback,
             "on_grad_computed",
             named_parameters=TeeGenerator(iter(self._named_weights)),
-            batch=(batch.x, batch.y if clips else self._loss.original_target(batch.y)),
+            batch=(batch.x, batch.y if clips else self._loss.targets.for_callbacks(batch.y)),
             training=True,
         )
 
-    def _gradients(self, batch: Batch) -> tuple[Tensor, Any]:
-        """Leave the batch's gradients in the weights' `grad`."""
+    def _gradients(self, batch: Batch) -> tuple[Tensor, Any, Any]:
+        """Leave the gradients in the weights. Return the loss, that to report, and the output."""
+        if self._most_rows and batch.y.shape[0] > self._most_rows:
+            return self._summed_gradients(batch)
         if (tape := self._tape_after(batch)) is not None:
             loss, output, grads = tape.results
             for weight, grad in zip(self._trained, grads, strict=True):
                 weight.grad = grad
-            return loss, output
+        else:
+            self._clear_grads()
+            loss, output = self._backward(batch)
+        return loss, self._loss.reported(loss, output, batch.y, batch.weight), output
+
+    def _summed_gradients(self, batch: Batch) -> tuple[Tensor, Any, Any]:
         self._clear_grads()
+        judge, outputs = self._loss, []
+        total: Any = 0.0
+        reported, whole = 0.0, judge.count(*batch[1:]) or 1
+        for part in in_slices(batch, self._most_rows):
+            share = 1.0 if judge.sums else judge.count(*part[1:]) / whole
+            loss, output = self._backward(part, share)
+            total += share * loss
+            reported += share * judge.reported(loss, output, part.y, part.weight)
+            if self._shows_output:
+                outputs.append(torch.atleast_1d(main_output(output).detach()))
+        return total, reported, torch.cat(outputs) if outputs else None
+
+    def _backward(self, batch: Batch, share: float = 1.0) -> tuple[Tensor, Any]:
         # The loss reads the module's activation off the first graph, which compiling hides.
-        forward = self._compiled if self._compiled and self._has_stepped else _loss_and_output
+        forward = self._compiled if self._compiled and self._has_stepped else Loss.of
         with intercepting(onednn.run) if self._uses_onednn(batch) else nullcontext():
-            loss, output = forward(self._net.module_, self._loss, *batch)
+            loss, output = forward(self._loss, self._net.module_, *batch, True)
             if not loss.requires_grad:
                 raise ValueError(_NOTHING_TO_TRAIN)
-            loss.backward()
+            part = loss if share == 1 else share * loss
+            (self._scaling.scaler.scale(part) if self._scaling else part).backward()
         return loss.detach(), output
 
     def _uses_onednn(self, batch: Batch) -> bool:
         """The same before a tape is made as after, so the bits do not depend on when that is."""
-        return self._taped_for is not None and onednn.suits(self._net.module_, batch.x)
+        net = self._net
+        return (
+            bool(self._taped_for)
+            and not net.inputs_.is_mixed
+            and onednn.suits(net.module_, batch.x)
+        )
 
     def _tape_after(self, batch: Batch) -> Tape | None:
-        """Run the batch through its size's tape, if it has or has now earned one."""
+        """Run the batch through its shape's tape, if it has or has now earned one."""
         if self._taped_for is None:
             return None
-        size = batch.y.shape[0]
+        if not isinstance(batch.x, Tensor):
+            return None
+        size = batch.x.shape, batch.x.dtype, batch.y.shape, batch.y.dtype
         inputs: Any = batch[:2] if batch.weight is None else batch
         if (tape := self._tapes.get(size)) is not None:
             tape.play(inputs)
             return tape
         self._sizes_seen[size] += 1
-        small = size * self._net.inputs_.row_floats <= _TAPE_FLOATS
-        dense = isinstance(batch.x, Tensor) and not batch.x.is_sparse
-        if self._sizes_seen[size] != _TAPE_AFTER_STEPS or not (small and dense):
+        small = len(batch.y) * self._net.inputs_.row_floats <= _TAPE_FLOATS
+        if self._sizes_seen[size] != _TAPE_AFTER_STEPS or batch.x.is_sparse or not small:
             return None
         tape = Tape(self._differentiate, inputs, self._uses_onednn(batch))
         if tape.playable:
@@ -157,7 +200,7 @@ class Step:
         return tape
 
     def _differentiate(self, x: Tensor, y: Tensor, weight: Tensor | None = None) -> tuple[Any, ...]:
-        loss, output = _loss_and_output(self._net.module_, self._loss, x, y, weight)
+        loss, output = self._loss.of(self._net.module_, x, y, weight, training=True)
         grads = torch.autograd.grad(loss, self._trained, allow_unused=True)
         # Fused kernels pair a weight's memory with its gradient's, whatever the strides.
         laid_out = [
@@ -171,10 +214,3 @@ class Step:
     def _clear_grads(self) -> None:
         for _, weight in self._named_weights:
             weight.grad = None
-
-
-def _loss_and_output(
-    module: nn.Module, loss: Loss, x: Inputs, y: Tensor, weight: Tensor | None
-) -> tuple[Tensor, Any]:
-    output = call(module, x)
-    return loss(output, y, weight, training=True), output

@@ -41,7 +41,7 @@ class Units:
                 self.factor = float(scale.mean())
         elif self._is_distance:
             power = 2 if issubclass(kind, nn.MSELoss | nn.HuberLoss) else 1
-            self.factor = float(scale[0]) ** power if one_scale else None
+            self.factor = float(scale.flat[0]) ** power if one_scale else None
         else:
             self.is_unknown = bool(one_scale)
 
@@ -52,7 +52,7 @@ class Units:
         growth = (judge(doubled, 2 * target + 1) / judge(output, target)).item()
         for power in (1, 2):
             if math.isclose(growth, 2**power, rel_tol=1e-3):
-                self.factor = float(scale[0]) ** power
+                self.factor = float(scale.flat[0]) ** power
 
     def unscaled(self, output: Any, target: Tensor) -> tuple[Any, Tensor]:
         """Return the output and the target in the units of y, up to an offset that cancels."""

@@ -9,7 +9,7 @@ from support import ROOT
 LAYERS = [
     {"rules", "_memory", "_own_code", "_warnings"},
     {"_mlp", "_data"},
-    {"_storage", "_fast"},
+    {"_storage", "_fast", "_loading"},
     {"_preparation"},
     {"_model"},
     {"_training"},

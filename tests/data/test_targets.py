@@ -116,7 +116,7 @@ def test_a_regression_module_with_a_bounded_output_can_reach_y(ending, unit):
         (regressor, pd.Series([None, *BINARY[1:]], dtype="Int64", name="price"), "column 'price'"),
         (regressor, pl.DataFrame({"a": VALUES, "b": [1.0, None] * 50}), "column 'b'"),
         (regressor, pd.Series(["1,5", "2"] * 50, name="price"), "'price' holds the text '1,5'"),
-        (regressor, np.zeros((100, 2, 2)), "must have shape"),
+        (regressor, np.zeros((100, 2, 0)), "must have a value in each row"),
         (classifier, np.r_[BINARY[1:], np.nan], r"NaN.*positions \[99\]"),
         (classifier, ["a", "b", np.nan, "a"] * 25, "NaN.* in 25 row"),
         (classifier, pl.Series("kind", ["a", "b", None, " "] * 25), "50 row.*column 'kind'"),

@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.preprocessing import FunctionTransformer, MaxAbsScaler, OneHotEncoder
-from support import clean_values, linear, regressor
+from support import clean_values, linear, regressor, seeded
 from torch import nn
 
 X, Y = clean_values(90)
@@ -63,7 +63,7 @@ def test_the_form_of_x_decides(first, second, module):
 
 
 def test_each_entry_of_a_dict_keeps_its_type():
-    module = nn.Sequential(nn.Embedding(7, 1), nn.Flatten())
+    module = seeded(lambda: nn.Sequential(nn.Embedding(7, 1), nn.Flatten()))
     ids = SHOPS[:, None]
     parts = {"input": ids[:60]}, {"input": ids[60:].astype(np.uint64)}
     assert_refit_equals_a_fit_on({"input": ids}, *parts, module)

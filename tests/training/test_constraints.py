@@ -20,7 +20,7 @@ def test_a_half_precision_average_keeps_moving():
     weight += 0.5
     for _ in range(3000):  # each moves it by less than bfloat16 can hold
         average.update()
-    with average.loaded(nn.Identity(), [], needs_grad=False):
+    with average.loaded(nn.Identity(), show_rows=None):
         assert weight.item() == pytest.approx(1.5 - 0.5 / 2**3, abs=0.01)
 
 

@@ -15,7 +15,7 @@ from torch import nn
 
 from sklearn_estop import EarlyStoppingClassifier, EarlyStoppingRegressor
 from sklearn_estop._estimators.parameters import choose_device
-from sklearn_estop._training import batches
+from sklearn_estop._training.batches import arrays
 from sklearn_estop._training.seeding import Purpose, Seeds
 from sklearn_estop._training.skorch.net import Net
 
@@ -53,8 +53,8 @@ def test_the_generator_of_mps_is_seeded_and_put_back():
 def test_data_that_does_not_fit_moves_in_blocks_with_the_same_result(device, monkeypatch):
     data = X, Y, np.linspace(1, 2, len(Y))
     resident = regressor(device=device).fit(*data)
-    monkeypatch.setattr(batches, "_RESIDENT_BYTES", 0)
-    monkeypatch.setattr(batches, "_BLOCK_BYTES", 1000)
+    monkeypatch.setattr(arrays, "_RESIDENT_BYTES", 0)
+    monkeypatch.setattr(arrays, "_BLOCK_BYTES", 1000)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, 0))
     assert regressor(device=device).fit(*data).loss_curve_ == resident.loss_curve_
 

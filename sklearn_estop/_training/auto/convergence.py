@@ -13,7 +13,6 @@ from typing import Any
 
 from ...rules._record import Epoch
 from ..batches import Batches
-from ..loss import Loss
 from ..skorch.callbacks import steers_steps
 from ..skorch.net import Net
 from . import lbfgs
@@ -37,14 +36,14 @@ class Convergence:
     def applies_to(net: Net) -> bool:
         return net.optimizer is None and not any(steers_steps(c) for _, c in net.callbacks_)
 
-    def plan(self, net: Net, loss: Loss, train: Batches, epochs: Sequence[Epoch]) -> None:
+    def plan(self, net: Net, train: Batches, epochs: Sequence[Epoch]) -> None:
         """Decide how the next epoch trains."""
         losses = [(epoch.train_loss or 0.0) - epoch.least_loss for epoch in epochs]
         if self.solver is None and self.suits_lbfgs is not False:
             if _has_stalled(losses, 0.0, *_STALL_FOR_LBFGS):
-                self.suits_lbfgs = lbfgs.suits(net, loss, train)
+                self.suits_lbfgs = lbfgs.suits(net, train)
                 self.solver = {} if self.suits_lbfgs else None
-        elif self.solver is None and self.halvings < _MOST_HALVINGS:
+        elif losses and self.solver is None and self.halvings < _MOST_HALVINGS:
             # The bound falls too, so that the slower progress of a small step is no stall.
             gain, window = _STALL_FOR_HALVING
             floor = abs(losses[0]) / 10

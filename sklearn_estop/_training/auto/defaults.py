@@ -77,7 +77,7 @@ def batch_size(asked: int | str, n_rows: int, inputs: InputSpec, optimizer: Any)
     if isinstance(optimizer, torch.optim.LBFGS):
         return n_rows  # its curvature estimate needs the same function at every step
     by_rows = 8 * round(0.3 * math.sqrt(n_rows))
-    return min(max(16, by_rows), 1024, inputs.chunk_rows)
+    return min(max(16, by_rows), 1024, inputs.batch_rows)
 
 
 def wants_one_thread(module: nn.Module, inputs: InputSpec, batch_rows: int) -> bool:

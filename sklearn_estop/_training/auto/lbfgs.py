@@ -10,7 +10,6 @@ from torch import Tensor
 from ..._fast.private_api import BatchNorm
 from ..._model.snapshot import leaving_no_trace
 from ..batches import Batches
-from ..loss import Loss
 from ..passes import full_gradient
 from ..skorch.net import Net
 
@@ -26,7 +25,7 @@ class _Point(NamedTuple):
     gradient: Tensor
 
 
-def suits(net: Net, loss: Loss, train: Batches) -> bool:
+def suits(net: Net, train: Batches) -> bool:
     """It needs a precise loss that depends on the weights alone, and pays where they are few."""
     module, weights = net.module_, net.trained_weights()
     layers = [layer for layer in module.modules() if any(True for _ in layer.parameters(False))]
@@ -39,11 +38,11 @@ def suits(net: Net, loss: Loss, train: Batches) -> bool:
     ):
         return False
     with leaving_no_trace(module, net.criterion_):
-        first, second = (full_gradient(net, loss, train, weights, True)[0] for _ in range(2))
+        first, second = (full_gradient(net, train, weights, True)[0] for _ in range(2))
     return math.isclose(first, second, rel_tol=1e-9)
 
 
-def run_epoch(state: dict[str, Any], net: Net, loss: Loss, train: Batches) -> None:
+def run_epoch(state: dict[str, Any], net: Net, train: Batches) -> None:
     """Leave the lowest point found in the net. After no gain, the next epoch starts afresh."""
     weights = net.trained_weights()
     if state.get("sizes") != (sizes := [weight.numel() for weight in weights]):
@@ -55,7 +54,7 @@ def run_epoch(state: dict[str, Any], net: Net, loss: Loss, train: Batches) -> No
     def closure() -> Tensor:
         here = position.detach().clone()
         _assign(weights, here * scale)
-        value, grads = full_gradient(net, loss, train, weights, training=True)
+        value, grads = full_gradient(net, train, weights, training=True)
         # Torch's thresholds are absolute, and would take a small loss for a flat one.
         unit = state.setdefault("unit", 1e-8 * abs(value) or 1.0)
         point = _Point(value / unit, here, _flat(grads) * scale / unit)

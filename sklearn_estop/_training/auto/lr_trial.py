@@ -17,9 +17,9 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from ..._model.activation import watching_layers
 from ..._model.head import main_output
-from ..._model.inputs import call, map_inputs
+from ..._model.inputs import map_inputs
 from ..._model.snapshot import leaving_no_trace
-from ..batches import Batch, Batches
+from ..batches import Batch, Batches, in_slices
 from ..loss import Loss
 from ..passes import collecting_gradients
 from ..seeding import Purpose, Seeds
@@ -72,8 +72,9 @@ class _Trial:
         # Each pass gets the same dropout.
         self._seeded = partial(seeds.globally, Purpose.TRIAL, own_code=net.has_own_code())
         size = min(net.batch_size, len(train), _MOST_ROWS)
-        rows = seeds.generator(Purpose.TRIAL).choice(len(train), 2 * size, len(train) < 2 * size)
-        self._stepped, self._watched = train.batches([size, size], rows)
+        with seeds.globally(Purpose.TRIAL, own_code=train.has_own_code):
+            self._stepped, watched = train.sample([size, size], seeds.generator(Purpose.TRIAL))
+        self._watched = in_slices(watched, net.inputs_.micro_batch_size)[0]
         self._lr, self._signs = 0.0, list[Tensor]()
         n_weights = sum(w.numel() for w in net.weights() if not nn.parameter.is_lazy(w))
         self._leeway = min(_MOST_LEEWAY, max(1.0, (_LARGE_FROM_WEIGHTS / n_weights) ** (1 / 3)))
@@ -106,8 +107,9 @@ class _Trial:
 
     def _aim(self) -> None:
         with self._seeded(), collecting_gradients(self._weights) as grads:
-            if (value := self._forward(self._stepped)[0]).requires_grad:
-                value.backward()
+            for part in in_slices(self._stepped, self._net.inputs_.micro_batch_size):
+                if (value := self._forward(part)[0]).requires_grad:
+                    value.backward()
         self._lr, self._signs = 0.0, [grad.nan_to_num().sgn() for grad in grads]
 
     @torch.no_grad()
@@ -142,8 +144,8 @@ class _Trial:
         return value.item(), [*layers, (output, _MOST_CHANGE * max(_size(output), _LEAST_GAIN))]
 
     def _forward(self, batch: Batch) -> tuple[Tensor, Any]:
-        output = call(self._net.module_, map_inputs(Tensor.clone, batch.x))  # it may write to them
-        return self._loss(output, batch.y, batch.weight, training=True), output
+        x = map_inputs(Tensor.clone, batch.x)  # the module may write to them
+        return self._loss.of(self._net.module_, x, batch.y, batch.weight, training=True)
 
 
 def _normalises(layer: nn.Module) -> bool:

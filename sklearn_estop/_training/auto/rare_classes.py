@@ -33,7 +33,7 @@ def calm_the_steps(net: Net, train: Batches, chooses_batch_size: bool) -> None:
         return
     if chooses_batch_size:
         wanted = min(round(_RARE_ROWS_IN_A_BATCH / share), len(train) // _FEWEST_BATCHES)
-        net.batch_size = max(net.batch_size, min(wanted, net.inputs_.chunk_rows, 1024))
+        net.batch_size = max(net.batch_size, min(wanted, net.inputs_.batch_rows, 1024))
     # The gradients of sparse columns, and of one label among many, are small with good reason.
     is_dense = train.y.ndim == 1 and not train.is_sparse
     if is_dense and not net.history and "optimizer__eps" not in net.settings_.routed:
@@ -53,7 +53,7 @@ def _rare_share(net: Net, train: Batches) -> float | None:
     if not is_ours or net.head_.kind == "values" or net.n_rows_ is None:
         return None
     if train.y.ndim == 2:
-        share = np.average(train.y, axis=0, weights=train.weight).max()
+        share = np.average(train.y == 1, axis=0, weights=train.weight).max()
     else:
         counts = np.bincount(train.y, train.weight)
         share = 1 - counts.max() / counts.sum()

@@ -22,6 +22,7 @@ from ..._storage.plain import optimizer_state
 from ...rules._record import Stop, StopReason
 from ..auto import defaults
 from ..batches import Batch
+from ..criteria import ModuleLoss
 from ..loss import Loss, default_criterion, n_outputs_for
 from ..optimizers import build_optimizer, has_modes, load_groups, load_moments
 from ..pinned_norms import norms_in_eval_mode, pin_norms
@@ -76,7 +77,7 @@ class Net(PredictingNet):
         for _, callback in callbacks:  # private functions of skorch's, which each run sets anew
             for name in vars(callback).keys() & {"X_indexing_", "y_indexing_"}:
                 delattr(callback, name)
-        criterion, default = self.criterion_, default_criterion(self.head_)().eval()
+        criterion, default = self.criterion_, self._our_criterion()().eval()
         is_default = type(criterion) is type(default) and vars(criterion) == vars(default)
         routed = self.settings_.routed
         added = {name: value for name, value in vars(self).items() if self._is_added(name)}
@@ -86,7 +87,7 @@ class Net(PredictingNet):
             n_features=self.n_features_,
             n_rows=self.n_rows_,
             batch_size=self.batch_size,
-            criterion=None if is_default and self.criterion is None else criterion,
+            criterion=None if is_default and isinstance(self.criterion, str | None) else criterion,
             optimizer=optimizer_state(self.optimizer_, self.weights()),
             callbacks=callbacks,
             optimizer_stand_in=stand_in,
@@ -190,9 +191,12 @@ class Net(PredictingNet):
             self.prefixes_ = [*self.prefixes_, "criterion"]
         return self
 
+    def _our_criterion(self) -> type[nn.Module]:
+        return ModuleLoss if isinstance(self.criterion, str) else default_criterion(self.head_)
+
     def _new_criterion(self, copies: dict[int, Any]) -> Any:
         options = self.get_params_for("criterion")
-        given = default_criterion(self.head_) if self.criterion is None else self.criterion
+        given = self._our_criterion() if isinstance(self.criterion, str | None) else self.criterion
         if not isinstance(given, type | nn.Module):
             return rebound(partial(given, **options) if options else given, copies)
         criterion = build_part("criterion", given, options, {}, copies)
@@ -282,18 +286,18 @@ class Net(PredictingNet):
         callbacks, unit = self.callbacks_ if observed else [], loss.units.factor or 1.0
         watched = any(needs_batch_rows(callback, training) for _, callback in callbacks)
         read = watched and any(reads_batches(callback, training) for _, callback in callbacks)
-        losses, sizes = [], []
+        losses, sizes, by_position = [], [], self.head_.by_position
         for batch in batches:
             size = batch.y.shape[0]
             if watched:
-                target = loss.original_target(batch.y) if read else batch.y
+                target = loss.targets.for_callbacks(batch.y) if read else batch.y
                 seen = {"batch": (batch.x, target), "training": training}
                 self.notify("on_batch_begin", **seen)
             if callbacks and self.module_.training != training:
                 self.set_mode(training)  # a callback has predicted
             value, output = step(batch)
             losses.append(value)
-            sizes.append(size)
+            sizes.append(loss.count(batch.y, batch.weight) if by_position else size)
             if watched:
                 self.history.record_batch(
                     f"{prefix}_loss", unit * (float(value) if read else value)
@@ -309,5 +313,9 @@ class Net(PredictingNet):
             rows = self.history[-1]["batches"][-len(losses) :] if watched else []
             for row, value in zip(rows, losses, strict=False):
                 row[f"{prefix}_loss"] = unit * value
+        if not sum(sizes):
+            raise ValueError(f"No position has a label in the {prefix} rows: all of y is -100.")
         totals = losses if loss.sums else map(mul, losses, sizes)
-        return unit * sum(totals) / sum(sizes), losses[0] * unit / (sizes[0] if loss.sums else 1)
+        return unit * sum(totals) / sum(sizes), losses[0] * unit / (
+            (sizes[0] or 1) if loss.sums else 1
+        )

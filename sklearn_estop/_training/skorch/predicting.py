@@ -16,7 +16,8 @@ from ..._mlp import MLP
 from ..._model.head import Head
 from ..._model.inputs import InputSpec, call, map_inputs
 from ..._model.predictor import Predictor
-from ..batches import ArrayBatches
+from ..batches.arrays import ArrayBatches
+from ..batches.items import ItemBatches
 from ..loss import Loss
 
 
@@ -30,9 +31,10 @@ class PredictingNet(NeuralNet):
     def predictor(self) -> Predictor:
         return Predictor(self.module_, self.inputs_, self.head_)  # a callback may replace a part
 
-    def new_loss(self, head: Head | None = None) -> Loss:
-        is_built_in = type(self.module_) is MLP
-        return Loss(self.criterion_, head or self.head_, self.criterion is None, is_built_in)
+    def new_loss(self, head: Head | None = None, precision: str | None = None) -> Loss:
+        inputs = replace(self.inputs_, precision=precision) if precision else self.inputs_
+        is_default, is_built_in = self.criterion is None, type(self.module_) is MLP
+        return Loss(self.criterion_, head or self.head_, inputs, is_default, is_built_in)
 
     def infer(self, x: Any, **fit_params: Any) -> Any:
         """Call the module on a batch of skorch's own iterator, as `loss_scoring` does."""
@@ -43,7 +45,7 @@ class PredictingNet(NeuralNet):
     def get_loss(self, y_pred: Any, y_true: Any, X: Any = None, training: bool = False) -> Tensor:
         """Return the loss as the history has it, for class numbers or values in the units of y."""
         loss, y = self.new_loss(), torch.as_tensor(y_true).numpy(force=True)
-        target = loss.target_tensor(y, self.inputs_)
+        target = loss.targets.tensor(y)
         value = loss(y_pred := _moved(y_pred, target.device), target, None, training)
         if loss.units.factor is None:
             return torch.as_tensor(loss.reported(value, y_pred, target, None))
@@ -51,10 +53,14 @@ class PredictingNet(NeuralNet):
 
     def forward_iter(self, X: Any, training: bool = False, device: Any = "cpu") -> Iterator[Any]:
         """Yield the module's output for each chunk of X. Scoring callbacks swap in a cache."""
+        predictor = self.predictor
+        if isinstance(X, ItemBatches):
+            outputs = (predictor.output(b.x, training) for b in X.in_order(self.inputs_.chunk_rows))
+            return (_moved(output, device) for output in outputs)
         if isinstance(X, Dataset):
             X = X.source if isinstance(X, ArrayBatches) else X.X
-        for output in self.predictor.outputs(np.asarray(X) if isinstance(X, list) else X, training):
-            yield _moved(output, device)
+        X = np.asarray(X) if isinstance(X, list) else X
+        return (_moved(output, device) for output in predictor.outputs(X, training))
 
     def predict(self, X: Any) -> np.ndarray:
         return self.head_.collect(self.head_.predictions, self.forward_iter(X))

@@ -1,9 +1,9 @@
-"""Where batches come from: the protocol, and its form for arrays."""
+"""Batches of arrays in memory."""
 
 import math
 from collections.abc import Iterator, Mapping
 from itertools import repeat
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,41 +11,16 @@ from scipy import sparse
 from skorch.dataset import Dataset
 from torch import Tensor
 
-from .._model.inputs import Inputs, InputSpec, map_inputs, n_rows
-from .loss import Loss
+from ..._model.inputs import InputSpec, map_inputs, n_rows
+from ..._model.probe import Example
+from ..loss import Loss
+from .protocol import Batch, Batches, batch_sizes, evenly_spaced
 
 _BLOCK_BYTES = 2 * 2**20
 _RESIDENT_BYTES = 24 * 2**20
 
 
-class Batch(NamedTuple):
-    x: Inputs
-    y: Tensor
-    weight: Tensor | None
-
-
-class Batches(Protocol):
-    """One side of the split. `source` and `y` are what skorch's callbacks are shown."""
-
-    source: Any
-    y: np.ndarray
-    weight: np.ndarray | None
-    is_sparse: bool
-
-    def __len__(self) -> int:
-        """Count the rows."""
-
-    def example(self, most_rows: int) -> tuple[Any, np.ndarray]:
-        """Return a few rows of X and y, to try the module on."""
-
-    def bind(self, inputs: InputSpec, loss: Loss) -> None:
-        """Fix the form of the tensors, before the first batch."""
-
-    def batches(self, sizes: list[int], order: np.ndarray | None = None) -> Iterator[Batch]:
-        """Yield batches of the given sizes, taking the rows in `order` or as they stand."""
-
-
-class ArrayBatches(Dataset):
+class ArrayBatches(Dataset, Batches):
     """Serves batches by slicing tensors, a block of rows at a time.
 
     `X` is anything with a `shape` that gives an array when indexed with rows, or a dict of such,
@@ -69,9 +44,8 @@ class ArrayBatches(Dataset):
     def read(self, rows: np.ndarray | slice) -> Any:
         return map_inputs(lambda part: part[rows], self.source)
 
-    def example(self, most_rows: int) -> tuple[Any, np.ndarray]:
-        rows = np.linspace(0, len(self) - 1, min(len(self), most_rows), dtype=int)
-        return self.read(rows), self.y[rows]
+    def examples(self, most_rows: int, size: int) -> Iterator[Example]:
+        return (Example(self.read(r), self.y[r]) for r in evenly_spaced(len(self), most_rows, size))
 
     def bind(self, inputs: InputSpec, loss: Loss) -> None:
         """Rows that fit on the device move there once."""
@@ -79,45 +53,55 @@ class ArrayBatches(Dataset):
         self._weight_unit = loss.weight_unit(self.y, self.weight)
         parts = self.source.values() if isinstance(self.source, Mapping) else [self.source]
         self._row_bytes = sum(4 * math.prod(part.shape[1:]) for part in parts) + 8 * self.y[0].size
-        room = _RESIDENT_BYTES
-        if inputs.device.type == "cuda":
-            room = torch.cuda.mem_get_info(inputs.device)[0] // 3
         self.is_sparse = sparse.issparse(self.read(slice(1)))
-        if not self.is_sparse and len(self) * self._row_bytes <= room:
-            self._resident = self._load(slice(None))
+        if not self.is_sparse and len(self) * self._row_bytes <= self._room():
+            self._resident = self._tensors(self.read(slice(None)), slice(None))
 
-    def batches(self, sizes: list[int], order: np.ndarray | None = None) -> Iterator[Batch]:
-        per_block = 1 if self.is_sparse else max(1, _BLOCK_BYTES // (self._row_bytes * sizes[0]))
+    def _room(self) -> int:
+        device = self._inputs.device
+        return torch.cuda.mem_get_info(device)[0] // 3 if device.type == "cuda" else _RESIDENT_BYTES
+
+    def epoch(self, sizes: list[int], rng: np.random.Generator) -> Iterator[Batch]:
+        return self._batches(sizes, rng.permutation(len(self)) if len(sizes) > 1 else None)
+
+    def in_order(self, size: int) -> Iterator[Batch]:
+        return self._batches(batch_sizes(len(self), size), None)
+
+    def sample(self, sizes: list[int], rng: np.random.Generator) -> Iterator[Batch]:
+        return self._batches(sizes, rng.choice(len(self), sum(sizes), sum(sizes) > len(self)))
+
+    def _batches(self, sizes: list[int], order: np.ndarray | None) -> Iterator[Batch]:
         index: Any = order
         if self._resident is not None:
             # Indexing copies, so a module that writes to its input cannot change the data.
             index = torch.arange(len(self)) if order is None else torch.from_numpy(order)
             index = index.to(self._inputs.device)
-        start = 0
-        for first in range(0, len(sizes), per_block):
-            block_sizes = sizes[first : first + per_block]
-            span = slice(start, start := start + sum(block_sizes))
+        for block_sizes, span in self._blocks(sizes):
             if self._resident is None:
-                block = self._load(span if order is None else order[span])
+                rows = span if order is None else order[span]
+                block = self._tensors(self.read(rows), rows)
             else:
                 block = _select(self._resident, index[span])
-            yield from _split(block, block_sizes)
+            yield from split(block, block_sizes)
 
-    def _load(self, rows: np.ndarray | slice) -> Batch:
-        weight = None
+    def _blocks(self, sizes: list[int]) -> Iterator[tuple[list[int], slice]]:
+        count = 1 if self.is_sparse else max(1, _BLOCK_BYTES // (self._row_bytes * sizes[0]))
+        return in_groups(sizes, count)
+
+    def _tensors(self, x: Any, rows: np.ndarray | slice) -> Batch:
+        y, weight = self.y[rows], None
         if self._weight_unit is not None:
-            given = np.ones(len(self.y[rows])) if self.weight is None else self.weight[rows]
+            given = np.ones(len(y)) if self.weight is None else self.weight[rows]
             weight = self._inputs.floats(given / self._weight_unit)
-        target = self._loss.target_tensor(self.y[rows], self._inputs)
-        return Batch(self._inputs.tensors(self.read(rows)), target, weight)
+        return Batch(self._inputs.tensors(x), self._loss.targets.tensor(y), weight)
 
 
-def batch_sizes(total: int, size: int, lone_row: bool = True) -> list[int]:
-    """Cut rows into batches. Without `lone_row`, a last row joins the batch before it."""
-    full, rest = divmod(total, size)
-    if rest == 1 and full and not lone_row:
-        return [size] * (full - 1) + [size + 1]
-    return [size] * full + [rest] * bool(rest)
+def in_groups(sizes: list[int], count: int) -> Iterator[tuple[list[int], slice]]:
+    """Yield the sizes of `count` batches at a time, and the span of their rows."""
+    start = 0
+    for first in range(0, len(sizes), count):
+        group = sizes[first : first + count]
+        yield group, slice(start, start := start + sum(group))
 
 
 def _select(batch: Batch, index: Tensor) -> Batch:
@@ -126,7 +110,7 @@ def _select(batch: Batch, index: Tensor) -> Batch:
     return Batch(x, batch.y.index_select(0, index), weight)
 
 
-def _split(block: Batch, sizes: list[int]) -> Iterator[Batch]:
+def split(block: Batch, sizes: list[int]) -> Iterator[Batch]:
     if len(sizes) == 1:
         return iter([block])
     x: Any = map_inputs(lambda part: part.split(sizes), block.x)

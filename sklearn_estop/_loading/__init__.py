@@ -1,0 +1,1 @@
+"""Reads a `Dataset`, a stream or a list of items into batches."""

@@ -1,0 +1,148 @@
+"""Items that can be read by their numbers."""
+
+import multiprocessing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from .._data.lazy import Lazy
+from . import identities
+from .collate import Collated, collated, stacked_targets, unpacked
+
+
+@dataclass(frozen=True)
+class Loading:
+    """The parameters that say how items become batches."""
+
+    collate_fn: Callable | None = None
+    num_workers: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Items(Lazy):
+    """`unpacks` says that an item may be (x, y). `take` gives some rows in the user's form."""
+
+    source: Any
+    name: str
+    loading: Loading
+    unpacks: bool
+    is_in_memory: bool
+    take: Callable[[np.ndarray], Any]
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    @cached_property
+    def identities(self) -> np.ndarray:
+        if not self.is_in_memory:
+            return identities.of_dataset(self.source)
+        return identities.of_items(self._parts(self.source[row])[0] for row in range(len(self)))
+
+    def as_given(self, rows: np.ndarray | None) -> Any:
+        return self.take(np.arange(len(self)) if rows is None else rows)
+
+    def batches(self, size: int, with_x: bool = True) -> Iterator[Collated]:
+        """Read all the items in order."""
+        return self.load(np.split(np.arange(len(self)), range(size, len(self), size)), with_x)
+
+    def load(self, batches: list[np.ndarray], with_x: bool = True) -> Iterator[Collated]:
+        """Read these batches of rows, in worker processes if there are several of both."""
+        if not self.loading.num_workers or len(batches) < 2:
+            return (self.read(rows, with_x) for rows in batches)
+        return self._load_in_workers(batches, with_x)
+
+    def read(self, rows: np.ndarray, with_x: bool = True) -> Collated:
+        numbers = rows.tolist()
+        pairs = []
+        for row, item in zip(numbers, self._fetch(numbers), strict=True):
+            try:
+                pairs.append(self._parts(item))
+            except ValueError as error:
+                raise ValueError(f"{error} It is item {row} of {self.name}.") from None
+        xs, ys = zip(*pairs, strict=True)
+        name = partial(self._describe, numbers)
+        if (y := stacked_targets(ys)) is None and any(each is not None for each in ys):
+            place = [each is None for each in ys].index(True)
+            raise ValueError(f"There is no y in {name(place)}, though other items have one.")
+        if not with_x:
+            return Collated(None, y, len(numbers))
+        return collated(xs, y, self.loading.collate_fn, name)
+
+    def where(self, rows: np.ndarray, place: int | None = None) -> str:
+        return self._describe(rows.tolist(), place)
+
+    def _parts(self, item: Any) -> tuple[Any, Any]:
+        return unpacked(item) if self.unpacks else (item, None)
+
+    def _describe(self, rows: list[int], place: int | None) -> str:
+        if place is not None:
+            return f"item {rows[place]} of {self.name}"
+        more = f" and {len(rows) - 64} more" * (len(rows) > 64)
+        return f"the items {rows[:64]}{more} of {self.name}"
+
+    def _fetch(self, rows: list[int]) -> Iterable[Any]:
+        if hasattr(self.source, "__getitems__"):
+            with suppress(Exception):  # one at a time, the bad item can be named
+                return self.source.__getitems__(rows)
+        items: list[Any] = []
+        try:
+            items.extend(self.source[row] for row in rows)
+        except Exception as error:
+            failed = self._describe(rows, len(items))
+            cause = error.__cause__ if "StopIteration" in str(error) else error
+            raise RuntimeError(f"Reading {failed} failed: {cause!r}") from error
+        return items
+
+    def _load_in_workers(self, batches: list[np.ndarray], with_x: bool) -> Iterator[Collated]:
+        # The workers' seeds come from a copy of the generator, so that dropout's draws stay put.
+        generator = torch.Generator()
+        generator.set_state(torch.get_rng_state())
+        loader = DataLoader(
+            _Reader(self, with_x),
+            batch_size=None,
+            sampler=batches,
+            collate_fn=_unchanged,
+            num_workers=min(self.loading.num_workers, len(batches)),
+            generator=generator,
+            multiprocessing_context=_start_method(),
+        )
+        done = 0
+        try:
+            for batch in loader:
+                yield batch
+                done += 1
+        except RuntimeError as error:
+            if done < len(batches) and is_dead_worker(error):
+                error.add_note(
+                    f"The first batch that did not arrive is {self.where(batches[done])}."
+                )
+            raise
+
+
+def _start_method() -> str:
+    """In one of joblib's workers the default is joblib's own, which torch cannot use."""
+    usual, chosen = multiprocessing.get_all_start_methods(), multiprocessing.get_start_method(True)
+    return chosen if chosen in usual else usual[0]
+
+
+def is_dead_worker(error: BaseException) -> bool:
+    return isinstance(error, RuntimeError) and str(error).startswith("DataLoader worker (pid")
+
+
+@dataclass(frozen=True)
+class _Reader(torch.utils.data.Dataset):
+    items: Items
+    with_x: bool
+
+    def __getitem__(self, rows: np.ndarray) -> Collated:
+        return self.items.read(rows, self.with_x)
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
