@@ -19,12 +19,13 @@ _MANY_REPEATS = 15
 _EXPECTED_BY_CHANCE = 0.5
 
 
-def find_repeats(X: Any, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray] | None:
+def find_repeats(
+    X: Any, rows: np.ndarray | None, hashes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray] | None:
     """Return, for each of `rows`, the position of its first equal, and whether it is a copy.
 
-    None means that all rows differ.
+    `hashes` are those of `rows`. None means that all rows differ.
     """
-    hashes = hash_rows(X, rows)
     ordered = np.sort(hashes)
     repeated_hashes = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
     del ordered
@@ -33,7 +34,6 @@ def find_repeats(X: Any, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarra
     repeated = np.flatnonzero(np.isin(hashes, repeated_hashes))
     _, first, inverse = np.unique(hashes[repeated], return_index=True, return_inverse=True)
     n_rows, n_single = len(hashes), len(hashes) - len(repeated)
-    del hashes
     originals = np.arange(n_rows, dtype=np.int32)
     originals[repeated] = repeated[first][inverse]
     is_copy = np.zeros(n_rows, dtype=bool)

@@ -27,6 +27,10 @@ def indexable(X: Any) -> Any:
         return np.ma.filled(X.astype(float), np.nan)
     if isinstance(X, np.ndarray):
         return np.asarray(X)
+    if isinstance(X, list | DiskArray):
+        return X
+    if hasattr(type(X), "detach"):  # a tensor
+        return _of_tensor(X.detach().cpu())
     if sparse.issparse(X):
         X = X.tocsr()
         if not X.has_canonical_format:  # SciPy would put it in order in place, on first use
@@ -37,15 +41,15 @@ def indexable(X: Any) -> Any:
         return {key: indexable(part) for key, part in X.items()}
     if is_frame(X) or is_series(X):
         return without_views(X)
-    if hasattr(X, "detach"):  # a tensor; NumPy has no bfloat16
-        X = X.detach().cpu()
-        if "sparse" in str(X.layout):
-            entries = X.to_sparse_coo().coalesce()
-            return sparse.csr_array((entries.values().numpy(), entries.indices().numpy()), X.shape)
-        return (X.float() if X.is_floating_point() and X.element_size() < 4 else X).numpy()
-    if isinstance(X, list | DiskArray):
-        return X
     return list(X) if isinstance(X, tuple) else np.asarray(X)
+
+
+def _of_tensor(X: Any) -> Any:
+    if "sparse" in str(X.layout):
+        entries = X.to_sparse_coo().coalesce()
+        return sparse.csr_array((entries.values().numpy(), entries.indices().numpy()), X.shape)
+    is_half = X.is_floating_point() and X.element_size() < 4  # NumPy has no bfloat16
+    return (X.float() if is_half else X).numpy()
 
 
 def count_rows(X: Any, name: str = "X") -> int:
@@ -87,6 +91,15 @@ def disk_arrays(X: Any) -> list[DiskArray]:
     if isinstance(X, Table | View):
         return disk_arrays(X.values if isinstance(X, Table) else X.source)
     return [X] if isinstance(X, DiskArray) else []
+
+
+def stored_rows(X: Any) -> np.ndarray:
+    """Return where in the file each row lies, of an X that has a part on disk."""
+    if is_named_inputs(X):
+        return stored_rows(next(part for part in X.values() if disk_arrays(part)))
+    if isinstance(X, View):
+        return stored_rows(X.source)[slice(None) if X.rows is None else X.rows]
+    return disk_arrays(X)[0].stored_rows
 
 
 def read_table(X: Any, name: str = "X") -> Any:

@@ -100,29 +100,28 @@ def joined(parts: list[Sample], features: Any) -> Sample:
 
 def divide(
     sample: Sample,
+    hashes: np.ndarray,
     how: Any,
     fraction: float,
     groups: np.ndarray | None,
     stratify: bool,
     generator: np.random.Generator,
 ) -> tuple[Sample, Sample | None]:
-    """Split a sample into training and validation rows. `groups` describes the whole X."""
+    """Split a sample into training and validation rows. `hashes` and `groups` cover all of X."""
     if not isinstance(how, str):
         has_rows = sample.is_in_memory and not is_named_inputs(sample.X)
         X = sample.X if has_rows else np.empty((len(sample.y), 0))
         train, valid = map(sample.subset, split.splitter_split(how, X, sample.y, groups))
         return train.without_weightless_rows(), valid.without_weightless_rows()
     sample = sample.without_weightless_rows()
-    if groups is not None and sample.rows is not None:
-        groups = groups[sample.rows]
+    if sample.rows is not None:
+        hashes, groups = hashes[sample.rows], None if groups is None else groups[sample.rows]
     if how == "tail":
         held = split.tail_split(len(sample.y), groups, fraction)
     else:
         classes = _strata(sample.y) if stratify else None
         X = _comparable(sample.features)
-        held = split.random_split(
-            X, sample.rows, len(sample.y), classes, groups, fraction, generator
-        )
+        held = split.random_split(X, sample.rows, hashes, classes, groups, fraction, generator)
     if held.any():
         return sample.subset(~held), sample.subset(held)
     if groups is not None and len(set(groups)) == 1:
@@ -164,14 +163,9 @@ def _comparable(X: Any) -> Any:
     if is_frame(X) and not X.shape[1]:  # only an index
         return np.zeros((X.shape[0], 1))
     if isinstance(X, list) and not isinstance(X[0], str | bytes):
-        with suppress(
-            TypeError, ValueError, RuntimeError
-        ):  # ragged rows, or tensors with gradients
-            if (
-                (numbers := np.asarray(X)).dtype.kind in "fiub"
-                and numbers.size
-                and numbers.ndim > 1
-            ):
+        with suppress(TypeError, ValueError, RuntimeError):  # ragged, or tensors with gradients
+            numbers = np.asarray(X)
+            if numbers.dtype.kind in "fiub" and numbers.size and numbers.ndim > 1:
                 return numbers
     try:
         return (

@@ -39,19 +39,19 @@ def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
 def random_split(
     X: Any,
     rows: np.ndarray | None,
-    n_rows: int,
+    hashes: np.ndarray,
     classes: np.ndarray | None,
     groups: np.ndarray | None,
     fraction: float,
     generator: np.random.Generator,
 ) -> np.ndarray:
-    """Return a mask over `rows` (all `n_rows` if None) that holds out about `fraction` of them.
+    """Return a mask over `rows` (all if None) that holds out about `fraction` of them.
 
     It is stratified by `classes`, and leaves each class in training. A group is never divided,
-    and neither are the copies of a row. `classes` and `groups` describe `rows`.
+    and neither are the copies of a row. `hashes`, `classes` and `groups` describe `rows`.
     """
-    units, must_train = groups, None
-    if groups is None and (repeats := find_repeats(X, rows)) is not None:
+    units, must_train, n_rows = groups, None, len(hashes)
+    if groups is None and (repeats := find_repeats(X, rows, hashes)) is not None:
         originals, is_copy = repeats
         positions = np.arange(n_rows, dtype=originals.dtype)
         units = np.where(is_copy, originals, positions)

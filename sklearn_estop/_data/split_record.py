@@ -30,9 +30,13 @@ class SplitRecord:
 
     @classmethod
     def of(
-        cls, sample: Sample, train: Sample, valid: Sample | None, earlier: "SplitRecord | None"
+        cls,
+        sample: Sample,
+        hashes: np.ndarray,
+        train: Sample,
+        valid: Sample | None,
+        earlier: "SplitRecord | None",
     ) -> "SplitRecord":
-        hashes = sample.hashes()
         held = np.asarray([] if valid is None else valid.rows, dtype=np.intp)
         before = None if earlier is None else earlier.trained
         trained = trained_rows.remember(before, _own(hashes, train), train.y)
@@ -44,7 +48,7 @@ class SplitRecord:
     ) -> "SplitRecord":
         """Record a call of `partial_fit`, which holds nothing out."""
         if earlier is None or earlier._starts(sample):
-            return cls.of(sample, train, None, earlier)
+            return cls.of(sample, sample.hashes(), train, None, earlier)
         hashes = _own(sample.hashes(), train)
         record = replace(earlier, trained=trained_rows.remember(earlier.trained, hashes, train.y))
         if len(earlier.held):

@@ -1,5 +1,7 @@
 """What kind of target y is, and how to turn it into numbers and back."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,6 +72,20 @@ class TargetSpec:
         if self.classes is None:
             return self._checked(targets.read_values(y, name, _NOT_VALUES, may_miss), name)
         return self.encode(targets.read_labels(y, name, may_miss), name)
+
+    def reader(self, may_miss: bool) -> Callable[[Any], np.ndarray]:
+        """Return a `read` for batch after batch, which only looks up the labels that it knows."""
+        known = [] if self.classes is None or self.shape else self.classes.tolist()
+        codes = {label: code for code, label in enumerate(known)}
+
+        def read(y: Any) -> np.ndarray:
+            if codes:
+                with suppress(KeyError, TypeError):
+                    labels = y.tolist() if isinstance(y, np.ndarray) else y
+                    return np.array([codes[label] for label in labels])
+            return self.read(y, "y", may_miss)
+
+        return read
 
     def encode(self, labels: np.ndarray, name: str) -> np.ndarray:
         assert self.classes is not None

@@ -168,8 +168,8 @@ class BaseEarlyStopping(BaseEstimator):
 
     def _model(self) -> Model:
         """Items are read as the parameters say now, which a pickle holds once."""
-        model, loading = self._result().model, Loading(self.collate_fn, self.num_workers)
-        return model if loading == model.loading else replace(model, loading=loading)
+        model, now = self._result().model, (self.collate_fn, self.num_workers)
+        return model if now == model.loading else replace(model, loading=Loading(*now))
 
     def _score(self, usual: Callable[..., float], X: Any, y: Any, sample_weight: Any) -> float:
         model, y = self._model(), given_y(X, y)

@@ -190,12 +190,12 @@ def _require_room_for_builtin_module(settings: Settings, features: Any) -> None:
 
 def hold_out(settings: Settings, data: Data, given: Sample | None, groups: Any) -> Data:
     """Choose the validation rows: those `given`, a part of the training rows, or none."""
-    sample = data.train
+    sample, hashes = data.train, data.train.hashes()
     if given is None and settings.validation_fraction is not None:
-        train, held = _divide(settings, data, read_groups(groups, len(sample.y)))
+        train, held = _divide(settings, data, hashes, read_groups(groups, len(sample.y)))
     else:
         train, held = sample.without_weightless_rows(), None
-    split = SplitRecord.of(sample, train, held, data.split)
+    split = SplitRecord.of(sample, hashes, train, held, data.split)
     indices = None if held is None else split.held
     return _balanced(
         settings, Data(data.schema, data.preprocessor, train, held or given, split, indices)
@@ -209,7 +209,7 @@ def as_chunk(data: Data) -> Data:
 
 
 def _divide(
-    settings: Settings, data: Data, groups: np.ndarray | None
+    settings: Settings, data: Data, hashes: np.ndarray, groups: np.ndarray | None
 ) -> tuple[Sample, Sample | None]:
     how, fraction = settings.validation_split, settings.validation_fraction or 0.0
     classes, seeds = data.schema.target.classes, Seeds(settings.seed, torch.device("cpu"))
@@ -217,7 +217,7 @@ def _divide(
     stratify = settings.classifies and not data.train.by_position
     copy, may_draw_globally = seeded(how, seeds.number(Purpose.SPLIT))
     with seeds.globally(Purpose.SPLIT) if may_draw_globally else nullcontext():
-        train, held = divide(data.train, copy, fraction, groups, stratify, generator)
+        train, held = divide(data.train, hashes, copy, fraction, groups, stratify, generator)
     if held is None:
         return train, None
     if data.split is not None:

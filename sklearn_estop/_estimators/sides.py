@@ -40,7 +40,7 @@ def batches_of(settings: Settings, data: Data, side: Sample) -> Batches:
     if not isinstance(side.features, Lazy):
         return _of_arrays(apply.transform(data.preprocessor, side.features, side.rows), side)
     prepare = partial(apply.transform_batch, data.preprocessor)
-    read_y = partial(data.schema.target.read, may_miss=settings.net.has_own_criterion)
+    read_y = data.schema.target.reader(may_miss=settings.net.has_own_criterion)
     if isinstance(side.features, Stream):
         batches: ItemBatches = StreamBatches(side, prepare, read_y, trains=side is data.train)
     else:

@@ -1,4 +1,4 @@
-"""Sends the large float32 matrix products of plain modules to oneDNN, which comes with torch.
+"""Sends the large float32 matrix products of known modules to oneDNN, which comes with torch.
 
 It rounds differently from torch's default library. So the choice follows the processor and the
 shapes, never a timing or the number of a step, and a fit stays reproducible.
@@ -15,9 +15,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from . import private_api
-from .plain import is_plain
+from .plain import is_from_libraries, is_plain
 
 _MULTIPLICATIONS = 2**21  # below this, oneDNN's set-up outweighs the gain
+_TEXT_FACTOR = 32  # such a model has many small kernels, each of which is intercepted too
 _PRODUCTS = torch.ops.aten.mm.default, torch.ops.aten.addmm.default
 _ZEN_5_EPYC = re.compile(r"cpu family\s*: 26\n.*\nmodel name\s*: AMD EPYC")
 
@@ -35,13 +36,28 @@ def gains_here() -> bool:
 def suits(module: nn.Module, x: Any) -> bool:
     """Whether the module has products large enough on this batch."""
     return (
+        _is_on(x)
+        and any(len(x) * weight.numel() >= _MULTIPLICATIONS for weight in module.parameters())
+        and is_plain(module)
+    )
+
+
+def suits_text_model(module: nn.Module, x: Any) -> bool:
+    """The same for one of Hugging Face's models, whose products have a row for each token."""
+    if not (isinstance(x, dict) and _is_on(ids := x.get("input_ids", ()))):
+        return False
+    least = _TEXT_FACTOR * _MULTIPLICATIONS / max(1, ids.numel())
+    linear = (layer for layer in module.modules() if type(layer) is nn.Linear)
+    return any(layer.weight.numel() >= least for layer in linear) and is_from_libraries(module)
+
+
+def _is_on(x: Any) -> bool:
+    return (
         isinstance(x, Tensor)
         and x.is_cpu
         and gains_here()
         and bool(torch.backends.mkldnn.enabled)
         and not torch.is_autocast_enabled("cpu")
-        and any(len(x) * weight.numel() >= _MULTIPLICATIONS for weight in module.parameters())
-        and is_plain(module)
     )
 
 

@@ -6,7 +6,7 @@ from numbers import Number
 from torch import Tensor, nn
 
 from .._mlp import MLP
-from .private_api import available, has_hooks, own_tensors
+from .private_api import available, has_hooks, is_compiled, own_tensors
 
 # Exact types: a subclass may have a forward of its own.
 _PLAIN = {
@@ -17,6 +17,7 @@ _PLAIN = {
     *(nn.CrossEntropyLoss, nn.NLLLoss, nn.BCEWithLogitsLoss, nn.BCELoss),
     *(nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss),
 }
+_LIBRARIES = "torch.nn.modules.", "transformers.", "peft."
 
 
 def is_plain(module: object) -> bool:
@@ -28,6 +29,15 @@ def is_plain(module: object) -> bool:
         and not any(callable(value) or isinstance(value, Tensor) for value in vars(layer).values())
         and getattr(layer, "momentum", 0) is not None  # or BatchNorm counts batches in Python
         and not has_hooks(layer)
+        for layer in module.modules()
+    )
+
+
+def is_from_libraries(module: nn.Module) -> bool:
+    """Whether all its layers are torch's or Hugging Face's, whose kernels can be intercepted."""
+    return available() and all(
+        type(layer).__module__.startswith(_LIBRARIES)
+        and not ("forward" in vars(layer) or is_compiled(layer))
         for layer in module.modules()
     )
 

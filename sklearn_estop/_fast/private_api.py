@@ -27,7 +27,7 @@ def available() -> bool:
     optimizer = AdamW.__new__(AdamW)
     optimizer.__setstate__({"defaults": {}, "param_groups": []})  # as unpickled: without dynamo
     try:
-        has_hooks(layer), has_step_hooks(optimizer), _interceptor()
+        has_hooks(layer), is_compiled(layer), has_step_hooks(optimizer), _interceptor()
         changes_its_arguments(add), out_variant(add)
     except (AttributeError, ImportError):
         return False
@@ -175,6 +175,20 @@ def has_hooks(layer: nn.Module) -> bool:
         weight is not None and (weight._backward_hooks or weight._post_accumulate_grad_hooks)
         for weight in layer._parameters.values()
     )
+
+
+def is_compiled(layer: nn.Module) -> bool:
+    return layer._compiled_call_impl is not None
+
+
+def is_watched(module: nn.Module) -> bool:
+    """Whether a hook may see what goes into or comes out of one of the built-in module's layers."""
+    layers: list[Any] = [module] if available() else []
+    for layer in layers:  # quicker than `modules()`, which one row's prediction would feel
+        if layer._forward_hooks or layer._forward_pre_hooks:
+            return True
+        layers += layer._modules.values()
+    return not layers
 
 
 def has_step_hooks(optimizer: Optimizer) -> bool:

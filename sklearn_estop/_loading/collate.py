@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import suppress
+from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ class Collated(NamedTuple):
 
 def unpacked(item: Any) -> tuple[Any, Any]:
     """Return x and y. Hugging Face's data sets keep y in the dict, as "labels" or "label"."""
+    if type(item) is tuple and len(item) == 2:
+        return item
     is_list = type(item) is list and len(item) in (1, 2) and isinstance(item[0], _ARRAYS)
     if isinstance(item, tuple) or is_list:
         if len(item) > 2:
@@ -61,7 +64,7 @@ def collated(
 
 def stacked_targets(ys: Sequence[Any]) -> Any:
     """Return an array, a list if they differ in shape, or None."""
-    if any(y is None for y in ys):
+    if NoneType in map(type, ys):
         return None
     with suppress(RuntimeError, TypeError):
         return indexable(torch.stack(list(ys))) if isinstance(ys[0], Tensor) else list(ys)
@@ -147,4 +150,5 @@ def _present(xs: Sequence[Any], x: Any) -> np.ndarray | None:
     has_length = isinstance(xs[0], Sized) and getattr(xs[0], "ndim", 1) > 0
     if not has_length or isinstance(xs[0], str) or padded.ndim < 2 or len(padded) != len(xs):
         return None
-    return np.arange(padded.shape[1]) < np.array([len(item) for item in xs])[:, None]
+    lengths = [item.shape[0] if type(item) is Tensor else len(item) for item in xs]  # quicker
+    return np.arange(padded.shape[1]) < np.array(lengths)[:, None]

@@ -1,11 +1,12 @@
 """Items that can be read by their numbers."""
 
 import multiprocessing
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,9 +16,11 @@ from .._data.lazy import Lazy
 from . import identities
 from .collate import Collated, collated, stacked_targets, unpacked
 
+_DEATH = "DataLoader worker (pid"  # as torch's error begins
+_SECONDS_TO_DIE = 1
 
-@dataclass(frozen=True)
-class Loading:
+
+class Loading(NamedTuple):
     """The parameters that say how items become batches."""
 
     collate_fn: Callable | None = None
@@ -59,14 +62,12 @@ class Items(Lazy):
 
     def read(self, rows: np.ndarray, with_x: bool = True) -> Collated:
         numbers = rows.tolist()
-        pairs = []
-        for row, item in zip(numbers, self._fetch(numbers), strict=True):
-            try:
-                pairs.append(self._parts(item))
-            except ValueError as error:
-                raise ValueError(f"{error} It is item {row} of {self.name}.") from None
+        items, name, pairs = self._fetch(numbers), partial(self._describe, numbers), list[Any]()
+        try:
+            pairs.extend(map(self._parts, items))
+        except ValueError as error:
+            raise ValueError(f"{error} It is {name(len(pairs))}.") from None
         xs, ys = zip(*pairs, strict=True)
-        name = partial(self._describe, numbers)
         if (y := stacked_targets(ys)) is None and any(each is not None for each in ys):
             place = [each is None for each in ys].index(True)
             raise ValueError(f"There is no y in {name(place)}, though other items have one.")
@@ -77,8 +78,9 @@ class Items(Lazy):
     def where(self, rows: np.ndarray, place: int | None = None) -> str:
         return self._describe(rows.tolist(), place)
 
-    def _parts(self, item: Any) -> tuple[Any, Any]:
-        return unpacked(item) if self.unpacks else (item, None)
+    @property
+    def _parts(self) -> Callable[[Any], tuple[Any, Any]]:
+        return unpacked if self.unpacks else lambda item: (item, None)
 
     def _describe(self, rows: list[int], place: int | None) -> str:
         if place is not None:
@@ -86,17 +88,18 @@ class Items(Lazy):
         more = f" and {len(rows) - 64} more" * (len(rows) > 64)
         return f"the items {rows[:64]}{more} of {self.name}"
 
-    def _fetch(self, rows: list[int]) -> Iterable[Any]:
-        if hasattr(self.source, "__getitems__"):
+    def _fetch(self, rows: list[int]) -> list[Any]:
+        source, items = self.source, list[Any]()
+        if hasattr(source, "__getitems__"):
             with suppress(Exception):  # one at a time, the bad item can be named
-                return self.source.__getitems__(rows)
-        items: list[Any] = []
+                if len(together := source.__getitems__(rows)) == len(rows):
+                    return together
         try:
-            items.extend(self.source[row] for row in rows)
+            for row in rows:
+                items.append(source[row])
         except Exception as error:
             failed = self._describe(rows, len(items))
-            cause = error.__cause__ if "StopIteration" in str(error) else error
-            raise RuntimeError(f"Reading {failed} failed: {cause!r}") from error
+            raise RuntimeError(f"Reading {failed} failed: {error!r}") from error
         return items
 
     def _load_in_workers(self, batches: list[np.ndarray], with_x: bool) -> Iterator[Collated]:
@@ -114,7 +117,7 @@ class Items(Lazy):
         )
         done = 0
         try:
-            for batch in loader:
+            for batch in _reporting_deaths(loader):
                 yield batch
                 done += 1
         except RuntimeError as error:
@@ -125,6 +128,14 @@ class Items(Lazy):
             raise
 
 
+def _reporting_deaths(loader: DataLoader) -> Iterator[Collated]:
+    try:
+        yield from loader
+    except (ConnectionError, EOFError, FileNotFoundError) as error:  # while it handed a batch over
+        time.sleep(_SECONDS_TO_DIE)  # torch raises on a signal, which must not come later
+        raise RuntimeError(f"{_DEATH} unknown) exited unexpectedly") from error
+
+
 def _start_method() -> str:
     """In one of joblib's workers the default is joblib's own, which torch cannot use."""
     usual, chosen = multiprocessing.get_all_start_methods(), multiprocessing.get_start_method(True)
@@ -132,7 +143,7 @@ def _start_method() -> str:
 
 
 def is_dead_worker(error: BaseException) -> bool:
-    return isinstance(error, RuntimeError) and str(error).startswith("DataLoader worker (pid")
+    return isinstance(error, RuntimeError) and str(error).startswith(_DEATH)
 
 
 @dataclass(frozen=True)

@@ -138,6 +138,8 @@ class Head:
 
 def joined(results: list[np.ndarray], least: tuple[int, ...] = ()) -> np.ndarray:
     """Join the results of batches. Shorter sequences are padded, with NaN where they are floats."""
+    if len(results) == 1 and not least:
+        return results[0]
     fill = np.nan if results[0].dtype.kind == "f" else positions.PADDING
     return positions.joined(results, fill, least)
 

@@ -82,15 +82,15 @@ class Model:
         if self.known is not None and X is self.known[0]:
             return self.known[1]()
         X = as_source(X, self.loading, has_pairs=self.schema.has_pairs)
-        if isinstance(X, Stream) and in_order and not X.keeps_rows_in_order:
-            raise ValueError(
-                "X is a DataLoader that shuffles or drops rows, so predictions could not be "
-                "matched to them. Pass its dataset, or set shuffle=False and drop_last=False."
-            )
         if isinstance(X, Lazy):
+            if isinstance(X, Stream) and in_order and not X.keeps_rows_in_order:
+                raise ValueError(
+                    "X is a DataLoader that shuffles or drops rows, so predictions could not be "
+                    "matched to them. Pass its dataset, or set shuffle=False and drop_last=False."
+                )
             return self.answer_batches(X)
         n_rows, width = count_rows(X), self.predictor.head.width
-        if wide:
+        if wide and n_rows > 1:
             what = f"A result of {n_rows:,} rows and {width:,} columns"
             require_room(2 * 8 * n_rows * width, what, "Predict a part of the rows at a time.")
         features = apply.read_like(self.schema, self.preprocessor, X)

@@ -11,7 +11,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from .._fast import onednn
-from .._fast.plain import is_plain
+from .._fast.private_api import intercepting, is_watched
 from .._mlp import MLP
 from .head import Head
 from .inputs import Inputs, InputSpec, call, map_inputs, n_rows
@@ -48,7 +48,7 @@ class Predictor:
         # prediction is the same alone as among others, which padding ensures.
         module, may_pad = self.module, self.inputs.micro_batch_size is None
         missing = -len(x) % _TILE if may_pad and type(module) is MLP and not x.is_sparse else 0
-        if not missing or not is_plain(module):  # a hook would see the padding
+        if not missing or is_watched(module):  # a hook would see the padding
             return evaluate(module, x)
         return module(torch.cat([x, x.new_zeros(missing, *x.shape[1:])]))[:-missing]
 
@@ -58,6 +58,9 @@ def evaluate(module: nn.Module, x: Inputs, **labels: Tensor) -> Any:
     if isinstance(x, Tensor) and len(x) >= _TILE and onednn.suits(module, x):
         with onednn.LargeLayers():
             return module(x, **labels)
+    if onednn.suits_text_model(module, x):
+        with intercepting(onednn.run):
+            return call(module, x, **labels)
     return call(module, x, **labels)
 
 

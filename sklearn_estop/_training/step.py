@@ -20,6 +20,7 @@ from .augment import augmented
 from .auto.defaults import keep_gates_fast
 from .average import Average
 from .batches import Batch, in_slices
+from .criteria import ModuleLoss
 from .loss import Loss
 from .precision import LossScaling
 from .settings import Settings
@@ -47,6 +48,8 @@ class Step:
         self._net, self._loss, self._average = net, loss, average
         self._weighted, self._augment = weighted, settings.augment
         self._compiled = torch.compile(Loss.of) if settings.compile else None
+        is_stock = isinstance(net.criterion_, ModuleLoss) or is_plain(net.criterion_)
+        self._may_intercept = is_stock and not settings.compile
         self._most_rows = net.inputs_.micro_batch_size
         self._scaling = LossScaling(net) if net.inputs_.precision == "float16" else None
         self._can_tape = net.inputs_.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
@@ -173,17 +176,15 @@ class Step:
     def _uses_onednn(self, batch: Batch) -> bool:
         """The same before a tape is made as after, so the bits do not depend on when that is."""
         net = self._net
-        return (
-            bool(self._taped_for)
-            and not net.inputs_.is_mixed
-            and onednn.suits(net.module_, batch.x)
-        )
+        if net.inputs_.is_mixed:
+            return False
+        if self._taped_for:
+            return onednn.suits(net.module_, batch.x)
+        return self._may_intercept and onednn.suits_text_model(net.module_, batch.x)
 
     def _tape_after(self, batch: Batch) -> Tape | None:
         """Run the batch through its shape's tape, if it has or has now earned one."""
-        if self._taped_for is None:
-            return None
-        if not isinstance(batch.x, Tensor):
+        if self._taped_for is None or not isinstance(batch.x, Tensor):
             return None
         size = batch.x.shape, batch.x.dtype, batch.y.shape, batch.y.dtype
         inputs: Any = batch[:2] if batch.weight is None else batch

@@ -22,6 +22,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from support import classifier, clean_classes, clean_values, held_mask, may_not_learn, regressor
 
+from sklearn_estop._data.copies import hash_rows
 from sklearn_estop._data.split import random_split, read_groups, tail_split
 
 fractions = st.floats(0.05, 0.5)
@@ -30,7 +31,9 @@ class_sizes = st.lists(st.integers(1, 60), min_size=2, max_size=8)
 
 
 def draw(X, labels, groups, fraction, seed):
-    return random_split(X, None, len(X), labels, groups, fraction, np.random.default_rng(seed))
+    return random_split(
+        X, None, hash_rows(X), labels, groups, fraction, np.random.default_rng(seed)
+    )
 
 
 @settings(max_examples=200)

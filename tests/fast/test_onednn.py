@@ -75,6 +75,48 @@ def test_other_modules_keep_the_default_kernels(module):
     assert fit_and_predict(*problem(module, 4, 1), gains=True)[2] == (0, 0)
 
 
+def text_problem(wrap=lambda module: module, **params):
+    from transformers import BertConfig, BertForSequenceClassification
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 16, "num_attention_heads": 2}
+    config = BertConfig(vocab_size=20, num_hidden_layers=1, num_labels=1, **sizes)
+    ids = np.random.default_rng(0).integers(1, 20, (256, 6))
+    estimator = problem(wrap(BertForSequenceClassification(config)), 1, 1, **params)[0]
+    return estimator, {"input_ids": ids}, ids[:, 0] / 10
+
+
+def with_lora(module):
+    from peft import LoraConfig, get_peft_model
+
+    return get_peft_model(module, LoraConfig(task_type="SEQ_CLS"))
+
+
+def checkpointed(module):
+    module.activation_checkpointing_enable()
+    return module
+
+
+@pytest.mark.parametrize("criterion", [None, "module"])
+@pytest.mark.parametrize("wrap", [lambda module: module, with_lora, checkpointed])
+def test_a_text_model_agrees_with_the_default_kernels(wrap, criterion):
+    case = text_problem(wrap, criterion=criterion)
+    fast, fast_predictions, calls = fit_and_predict(*case, gains=True)
+    plain, plain_predictions, _ = fit_and_predict(*case, gains=False)
+    assert calls[0] > 500  # more than validation makes
+    assert calls[1]
+    np.testing.assert_allclose(fast.loss_curve_, plain.loss_curve_, rtol=1e-4)
+    np.testing.assert_allclose(fast_predictions, plain_predictions, atol=1e-4)
+
+
+def test_a_text_model_with_a_layer_of_the_users_keeps_the_default_kernels():
+    def with_own_head(module):
+        module.classifier = OwnForward(8, 1)
+        return module
+
+    assert fit_and_predict(*text_problem(with_own_head), gains=True)[2] == (0, 0)
+
+
 def test_gradients_flow_through_a_forward_pass_in_training_mode():
     estimator, X, y = problem(nn.Linear(4, 1), 4, 1)
     net = estimator.fit(X, y).net_

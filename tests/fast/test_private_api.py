@@ -122,6 +122,21 @@ def test_every_way_to_hook_a_layer_is_seen():
                 assert private_api.has_hooks(layer)
 
 
+def test_a_hook_on_an_inner_layers_input_or_output_is_seen():
+    module = nn.Sequential(nn.Sequential(layer := nn.Linear(1, 1)))
+    for register in (layer.register_forward_pre_hook, layer.register_forward_hook):
+        assert not private_api.is_watched(module)
+        with register(print):
+            assert private_api.is_watched(module)
+
+
+def test_a_layer_that_is_compiled_in_place_is_seen():
+    layer = nn.Linear(1, 1)
+    assert not private_api.is_compiled(layer)
+    layer.compile(backend="eager")
+    assert private_api.is_compiled(layer)
+
+
 def test_every_way_to_hook_a_step_is_seen():
     optimizer = optim.Adam([torch.ones(1)])
     for register in (

@@ -182,6 +182,26 @@ def test_a_worker_that_dies_is_named_and_the_best_weights_stay(tmp_path):
     )
 
 
+class CutOff:
+    """Arrives as a tensor does whose worker is gone before its memory has been fetched."""
+
+    def __reduce__(self):
+        return hang_up, ()
+
+
+def hang_up():
+    raise ConnectionResetError
+
+
+def test_a_worker_that_dies_while_it_hands_a_batch_over_is_named_too(tmp_path):
+    flag = tmp_path / "flag"
+    model = classifier(callbacks=after_two_epochs(flag), num_workers=1)
+    data = Pairs(X, LABELS, spoiling_later(flag, lambda x, y: (x, CutOff())))
+    with pytest.raises(RuntimeError, match="reads the Dataset died in epoch 3"):
+        model.fit(data, X_val=X, y_val=LABELS)
+    assert model.n_iter_ == 2
+
+
 def test_a_collate_fn_that_raises_is_named_and_the_best_weights_stay(tmp_path):
     flag = tmp_path / "flag"
 

@@ -1,6 +1,7 @@
 """Arrays on disk are read in blocks, never whole."""
 
 import tracemalloc
+from contextlib import nullcontext
 from functools import partial
 
 import h5py
@@ -101,7 +102,9 @@ def test_any_rows_are_those_of_the_array(rows, chunk, span):
 def test_an_epoch_has_each_row_once(n_rows, block, window, sort):
     rng = np.random.default_rng(0)
     y = rng.integers(5, size=n_rows)
-    order = disk.spread_order(np.sort(y) if sort else y, block, window, rng)
+    stored = rng.choice(2 * n_rows, n_rows, replace=False)
+    piece = disk.piece_rows(stored if sort else y, stored, block, window)
+    order = disk.spread_order(stored, piece, window, rng)
     np.testing.assert_array_equal(np.sort(order), np.arange(n_rows))
 
 
@@ -112,12 +115,23 @@ def test_rows_in_order_of_class_are_mixed_in_every_batch(monkeypatch, chunks):
     order, calls = np.argsort(y, kind="stable"), []
     table[:, 3] = y
     module = Watched(linear(4, 4), calls.append)
-    classifier(module, batch_size=100, max_iter=1).fit(Slices(table[order], chunks), y[order])
+    with pytest.warns(UserWarning, match="in chunks of 12 rows") if chunks else nullcontext():
+        classifier(module, batch_size=100, max_iter=1).fit(Slices(table[order], chunks), y[order])
     counts = np.array(
         [np.bincount(x[:, 3].long(), minlength=4) for training, x in calls if training]
     )
     assert counts.sum() == 6000
     assert counts.min() >= 10
+
+
+def test_an_epoch_decodes_each_chunk_once_to_train_and_once_to_validate(monkeypatch):
+    monkeypatch.setattr(disk, "WINDOW_BYTES", 600 * 32)
+    table, y = clean_classes(8000, n_classes=4)
+    sources = {epochs: Slices(table, (500, 4)) for epochs in (1, 3)}
+    for epochs, source in sources.items():
+        classifier(linear(4, 4), batch_size=100, max_iter=epochs).fit(source, y)
+    an_epoch = (sum(sources[3].sizes) - sum(sources[1].sizes)) / 2
+    assert an_epoch <= 2 * len(table)
 
 
 @pytest.mark.parametrize("module", [None, partial(dropping, norm=True)])

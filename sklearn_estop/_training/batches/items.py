@@ -23,7 +23,7 @@ from .protocol import Batch, Batches, batch_sizes, evenly_spaced, in_slices
 
 _ROWS_FOR_STATISTICS, _BYTES_FOR_STATISTICS = 1024, 32 * 2**20
 
-ReadY = Callable[[Any, str], np.ndarray]
+ReadY = Callable[[Any], np.ndarray]
 
 
 class ItemBatches(Dataset, Batches):
@@ -56,9 +56,8 @@ class ItemBatches(Dataset, Batches):
     def rows_to_fit_on(self, most_rows: int) -> tuple[Any, np.ndarray]:
         """Return some rows of x, not yet prepared, and their y."""
         reads = self._some(most_rows)
-        return reduce(join_as_given, (indexable(read[0].x) for read in reads)), self._joined_y(
-            reads
-        )
+        X = reduce(join_as_given, (indexable(collated.x) for collated, _ in reads))
+        return X, self._joined_y(reads)
 
     def _some(self, most_rows: int) -> list[tuple[Collated, Any]]:
         row_bytes = n_bytes(self._items.read(self._rows[:1]))
@@ -108,9 +107,8 @@ class ItemBatches(Dataset, Batches):
     def _batch(self, collated: Collated, places: Any) -> Batch:
         weight = None
         if self._weight_unit is not None:
-            given = (
-                np.ones(collated.n_rows) if self._side.weight is None else self._side.weight[places]
-            )
+            given = self._side.weight
+            given = np.ones(collated.n_rows) if given is None else given[places]
             weight = self._inputs.floats(given / self._weight_unit)
         target = self._loss.targets.tensor(self._y(collated, places))
         return Batch(self._inputs.tensors(self._prepare(collated.x)), target, weight)
@@ -120,7 +118,7 @@ class ItemBatches(Dataset, Batches):
             y = np.zeros(collated.n_rows) if places is None else self._side.y[places]
         else:
             try:
-                y = self._read_y(collated.y, "y")
+                y = self._read_y(collated.y)
             except (TypeError, ValueError) as error:
                 where = self._where(places, self._first_bad(collated.y))
                 raise ValueError(f"In {where}: {error}") from None
@@ -129,7 +127,7 @@ class ItemBatches(Dataset, Batches):
     def _first_bad(self, y: Any) -> int | None:
         for place in range(0 if y is None else len(y)):
             try:
-                self._read_y(y[place : place + 1], "y")
+                self._read_y(y[place : place + 1])
             except (TypeError, ValueError):
                 return place
         return None
