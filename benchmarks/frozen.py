@@ -97,9 +97,13 @@ def in_new_process(function, *arguments):
 
 def memory(name):
     """Compare with a fit that has empty snapshots and no average."""
-    least, size, share = in_new_process(peak_of_fit, name, "neither")
+
+    def peak(way):
+        return np.median([in_new_process(peak_of_fit, name, way) for _ in range(5)], axis=0)
+
+    least, size, share = peak("neither")
     return {"MB": size / MB, "% trained": 100 * share} | {
-        way: 100 * (in_new_process(peak_of_fit, name, way)[0] - least) / size
+        way: 100 * (peak(way)[0] - least) / size
         for way in ("in memory", "snapshot_dir", "full copies")
     }
 

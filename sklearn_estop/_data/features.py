@@ -64,7 +64,7 @@ def count_rows(X: Any, name: str = "X") -> int:
         raise TypeError(
             f"{name} must be an array, a frame, a sparse matrix, a dict of arrays or a torch "
             f"Dataset; got {type(X.item()).__name__}. Pass the data itself: collect a lazy frame, "
-            "and wrap a generator in an IterableDataset."
+            "put one text in a list, and wrap a generator in an IterableDataset."
         )
     return int(X.shape[0]) if hasattr(X, "shape") else len(X)
 

@@ -1,5 +1,6 @@
 """Turns items into one batch."""
 
+import reprlib
 from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import suppress
 from types import NoneType
@@ -94,7 +95,18 @@ def _call(collate_fn: Callable, xs: Sequence[Any], name: Callable[[int | None], 
     try:
         return collate_fn(list(xs))
     except Exception as error:
-        raise RuntimeError(f"collate_fn failed on {name(None)}: {error!r}") from error
+        bad = [place for place, x in enumerate(xs) if not _collates_alone(collate_fn, x)]
+        where = name(None)
+        if 0 < len(bad) < len(xs):
+            where = f"{name(bad[0])}, which is {reprlib.repr(xs[bad[0]])}"
+        raise RuntimeError(f"collate_fn failed on {where}: {error!r}") from error
+
+
+def _collates_alone(collate_fn: Callable, x: Any) -> bool:
+    with suppress(Exception):
+        collate_fn([x])
+        return True
+    return False
 
 
 def _stacked(xs: Sequence[Any], name: Callable[[int | None], str]) -> Any:

@@ -4,6 +4,7 @@ import os
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -48,7 +49,7 @@ class Jitters(nn.Linear):
 
 
 @pytest.mark.parametrize(
-    "params", [{"module": Jitters(4, 1)}, {"preprocessor": FunctionTransformer(jitter)}]
+    "params", [{"module": partial(Jitters, 4, 1)}, {"preprocessor": FunctionTransformer(jitter)}]
 )
 def test_the_users_own_draws_are_reproduced(params):
     first, before = regressor(**params).fit(X, Y), random.getstate()

@@ -202,6 +202,12 @@ def test_a_worker_that_dies_while_it_hands_a_batch_over_is_named_too(tmp_path):
     assert model.n_iter_ == 2
 
 
+def test_a_collate_fn_that_fails_on_no_single_item_has_its_batch_named():
+    model = classifier(seeded(lambda: bag(3)), collate_fn=torch.tensor)
+    with pytest.raises(RuntimeError, match=r"collate_fn failed on the items \[0, 1, 2, 3\] of X"):
+        model.fit(IDS, LABELS)
+
+
 def test_a_collate_fn_that_raises_is_named_and_the_best_weights_stay(tmp_path):
     flag = tmp_path / "flag"
 
@@ -209,7 +215,7 @@ def test_a_collate_fn_that_raises_is_named_and_the_best_weights_stay(tmp_path):
         return 1 / 0 if flag.exists() and IDS[41] in rows else pad(rows)
 
     model = classifier(seeded(lambda: bag(3)), collate_fn=collate, callbacks=after_two_epochs(flag))
-    with pytest.raises(RuntimeError, match=r"collate_fn failed on the items \[.*41.*Zero"):
+    with pytest.raises(RuntimeError, match=r"collate_fn failed on item 41 of X, which is \[.*Zero"):
         model.fit(IDS, LABELS)
     assert (model.stop_reason_, model.best_iter_) == ("error", 2)
 

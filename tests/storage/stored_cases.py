@@ -129,6 +129,20 @@ CASES = {
     ),
     "preparation": (TablePreparation(), EVERY_KIND, VALUES),
 }
+#: Those that format 1 could not store.
+NEW_IN_FORMAT_2 = {
+    "tags": (
+        EarlyStoppingClassifier(nn.Conv1d(1, 2, 1), micro_batch_size=8, **_STOPS),
+        NUMBERS[:, None],
+        np.where(NUMBERS > 0.9, -100, NUMBERS > 0),
+    ),
+    "items": (
+        EarlyStoppingRegressor(nn.Conv1d(1, 2, 1), collate_fn=np.stack, **_STOPS),
+        list(NUMBERS[:, None]),
+        np.stack([NUMBERS, 9 * NUMBERS], axis=1),
+    ),
+}
+CASES |= NEW_IN_FORMAT_2
 
 
 def fit(name):

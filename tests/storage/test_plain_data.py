@@ -13,7 +13,7 @@ import skops.io
 import torch
 from sklearn.base import clone
 from skorch.callbacks import Callback, LRScheduler
-from stored_cases import CASES, FOLDER, fit, observe
+from stored_cases import CASES, FOLDER, NEW_IN_FORMAT_2, fit, observe
 from support import At, builtin_regressor, dense, regressor, seeded, state_of, values
 from torch import nn
 from torch.nn.utils import prune
@@ -37,7 +37,7 @@ def paths_named(thing):
 @pytest.mark.parametrize("upgraded", [False, True])
 @pytest.mark.parametrize("name", CASES)
 def test_it_names_no_private_path_of_ours_and_of_skorch_only_what_was_passed(name, upgraded):
-    stored = FOLDER / "format-1" / f"{name}.pkl"
+    stored = FOLDER / f"format-{1 + (name in NEW_IN_FORMAT_2)}" / f"{name}.pkl"
     named = paths_named(pickle.loads(stored.read_bytes()) if upgraded else fit(name))
     ours = {path for path in named if path.startswith("sklearn_estop")}
     assert ours
@@ -51,7 +51,12 @@ def test_a_default_fit_names_only_its_own_class_and_numpy():
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in CASES if name not in ("regressor", "multilabel", "converged")]
+    "name",
+    [
+        name
+        for name in CASES
+        if name not in ("regressor", "multilabel", "converged", *NEW_IN_FORMAT_2)
+    ],
 )
 def test_a_fit_with_the_built_in_module_survives_skops(name):
     stored = skops.io.dumps(fitted := fit(name))

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from stored_cases import CASES, FOLDER, NUMBERS, observe
+from stored_cases import CASES, FOLDER, NEW_IN_FORMAT_2, NUMBERS, observe
 from support import python
 
 from sklearn_estop._storage import FORMAT
@@ -25,6 +25,8 @@ def load(version, name):
 @pytest.mark.parametrize("stored_again", [False, True])
 @pytest.mark.parametrize("name", CASES)
 def test_a_stored_object_predicts_says_why_it_stopped_and_trains_on(version, name, stored_again):
+    if version == 1 and name in NEW_IN_FORMAT_2:
+        pytest.skip("format 1 could not store one")
     fitted, expected = load(version, name)
     found = observe(name, pickle.loads(pickle.dumps(fitted)) if stored_again else fitted)
     np.testing.assert_allclose(found.pop("outputs"), expected.pop("outputs"), rtol=1e-5)

@@ -9,8 +9,21 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+import zarr
 from skorch.callbacks import GradientNormClipping, LRScheduler
-from support import At, Stateful, dense, linear, may_not_learn, regressor, seeded, values
+from support import (
+    At,
+    Flow,
+    Pairs,
+    Stateful,
+    classifier,
+    dense,
+    linear,
+    may_not_learn,
+    regressor,
+    seeded,
+    values,
+)
 from torch import nn
 
 from sklearn_estop import EarlyStoppingClassifier, EarlyStoppingRegressor
@@ -87,6 +100,46 @@ def test_the_defaults_agree_with_the_cpu(params, y):
         kind(device=d, **short | params).fit(X.astype(float), y) for d in ("cpu", GPU)
     )
     assert on_gpu.loss_curve_[-1] == pytest.approx(on_cpu.loss_curve_[-1], rel=1e-2)
+
+
+def flipped(x, y):
+    return -x, -y
+
+
+def error_where_known(output, y):
+    return (output - y.nan_to_num()).square().mul(y.isfinite()).mean()
+
+
+def tagger():
+    return nn.Sequential(nn.Unflatten(1, (4, 1)), nn.Linear(1, 3))
+
+
+@gpu
+@pytest.mark.parametrize(
+    ("params", "data"),
+    [
+        ({"module": dense, "augment": flipped, "micro_batch_size": 7}, (Pairs(X, Y),)),
+        ({"scoring": "accuracy", "class_weight": "balanced"}, (Pairs(X, X[:, 0] > 0), X[:, 0] > 0)),
+        ({"module": dense, "validation_fraction": None}, (Flow(X, Y),)),
+        ({"module": dense, "collate_fn": np.stack}, (list(X), Y)),
+        ({"module": dense}, (zarr.array(X), Y)),
+        ({"module": tagger}, (X, np.where(X > 1, -100, np.digitize(X, [-0.5, 0.5])))),
+        ({"module": dense, "criterion": error_where_known}, (X, np.where(X > 1, np.nan, X))),
+    ],
+)
+def test_other_data_and_targets_agree_with_the_cpu(params, data):
+    classifies = len(data) > 1 and data[1].dtype.kind != "f"
+    make = classifier if classifies else regressor
+    on_cpu, on_gpu = (make(**{"module": None} | params, device=d).fit(*data) for d in ("cpu", GPU))
+    np.testing.assert_allclose(on_gpu.loss_curve_, on_cpu.loss_curve_, rtol=1e-2)
+    assert on_gpu.score(*data) == pytest.approx(on_cpu.score(*data), abs=0.02)
+
+
+@cuda
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_mixed_precision_is_near_float32(precision):
+    full, mixed = (regressor(device=GPU, precision=p).fit(X, Y) for p in ("float32", precision))
+    np.testing.assert_allclose(mixed.loss_curve_, full.loss_curve_, rtol=0.05)
 
 
 @gpu
