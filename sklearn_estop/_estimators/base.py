@@ -173,10 +173,8 @@ class BaseEarlyStopping(BaseEstimator):
 
     def _score(self, usual: Callable[..., float], X: Any, y: Any, sample_weight: Any) -> float:
         model, y = self._model(), given_y(X, y)
-        target, may_miss = (
-            model.schema.target,
-            self.criterion is not None and is_own(self.criterion),
-        )
+        target = model.schema.target
+        may_miss = self.criterion is not None and is_own(self.criterion)
         if y is None or target.by_position or len(target.shape) > 1 or may_miss:
             return default_score(model, X, y, sample_weight)
         return usual(X, y, sample_weight)

@@ -59,15 +59,14 @@ def _look_at_items(source: Any, y: Any, classifies: bool, suffix: str) -> Given:
                 f"X{suffix} is a stream, whose order may change, so y{suffix} cannot be matched to "
                 f"it. Have it yield (x, y), and leave y{suffix} out."
             )
-        batches = source.survey(_ROWS_TO_KEEP_TOGETHER)
+        batches: Iterable[Collated] = source.survey(_ROWS_TO_KEEP_TOGETHER)
         whole, labels = _read_labels(batch for batch in batches if classifies)
         first = source.kept[0]
     else:
         first = source.read(np.arange(min(len(source), _FIRST_ROWS)))
         wanted = classifies and y is None and first.y is not None
-        whole, labels = _read_labels(
-            source.batches(_LABELS_TO_READ_TOGETHER, False) if wanted else ()
-        )
+        batches = source.batches(_LABELS_TO_READ_TOGETHER, with_x=False) if wanted else ()
+        whole, labels = _read_labels(batches)
     if y is not None or first.y is None:
         return Given(source, y, len(source), first)
     if whole is not None:

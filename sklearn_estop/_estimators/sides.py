@@ -30,9 +30,8 @@ def training_batches(settings: Settings, data: Data, rng: np.random.Generator | 
     X, y = batches.rows_to_fit_on(apply.ROWS_TO_FIT_ON)
     if type(preprocessor) is TablePreparation and len(y) < len(side.y):
         preprocessor.set_params(drop_constant=False)
-    apply.fit_transform(
-        preprocessor, Sample(X, apply.read_for(preprocessor, X), y, None), target, rng
-    )
+    some = Sample(X, apply.read_for(preprocessor, X), y, None)
+    apply.fit_transform(preprocessor, some, target, rng)
     return batches
 
 

@@ -142,8 +142,7 @@ def show_training_rows(net: Net, loss: Loss, train: Batches, seeds: Seeds) -> No
     size = max(inputs.chunk_rows, min(net.batch_size, inputs.micro_batch_size or total))
     count = math.ceil(total / size)
     count = min(count, max(1, total // 2)) if size > 1 else count  # one row has no variance
-    for x, y, _ in train.sample(
-        [min(size, total // count)] * count, seeds.generator(Purpose.WATCH)
-    ):
+    sizes = [min(size, total // count)] * count
+    for x, y, _ in train.sample(sizes, seeds.generator(Purpose.WATCH)):
         with torch.set_grad_enabled(inputs.needs_grad), inputs.autocast():
             call(net.module_, x, **loss.labels(x, y))

@@ -14,13 +14,13 @@ from torch import Tensor
 from ..._model.inputs import InputSpec, map_inputs, n_rows
 from ..._model.probe import Example
 from ..loss import Loss
-from .protocol import Batch, Batches, batch_sizes, evenly_spaced
+from .protocol import Batch, IndexedBatches, evenly_spaced
 
 _BLOCK_BYTES = 2 * 2**20
 _RESIDENT_BYTES = 24 * 2**20
 
 
-class ArrayBatches(Dataset, Batches):
+class ArrayBatches(Dataset, IndexedBatches):
     """Serves batches by slicing tensors, a block of rows at a time.
 
     `X` is anything with a `shape` that gives an array when indexed with rows, or a dict of such,
@@ -60,15 +60,6 @@ class ArrayBatches(Dataset, Batches):
     def _room(self) -> int:
         device = self._inputs.device
         return torch.cuda.mem_get_info(device)[0] // 3 if device.type == "cuda" else _RESIDENT_BYTES
-
-    def epoch(self, sizes: list[int], rng: np.random.Generator) -> Iterator[Batch]:
-        return self._batches(sizes, rng.permutation(len(self)) if len(sizes) > 1 else None)
-
-    def in_order(self, size: int) -> Iterator[Batch]:
-        return self._batches(batch_sizes(len(self), size), None)
-
-    def sample(self, sizes: list[int], rng: np.random.Generator) -> Iterator[Batch]:
-        return self._batches(sizes, rng.choice(len(self), sum(sizes), sum(sizes) > len(self)))
 
     def _batches(self, sizes: list[int], order: np.ndarray | None) -> Iterator[Batch]:
         index: Any = order

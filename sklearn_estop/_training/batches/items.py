@@ -19,14 +19,14 @@ from ..._loading.stream import Stream, n_bytes
 from ..._model.inputs import InputSpec, map_inputs, sliced
 from ..._model.probe import Example
 from ..loss import Loss
-from .protocol import Batch, Batches, batch_sizes, evenly_spaced, in_slices
+from .protocol import Batch, IndexedBatches, evenly_spaced, in_slices
 
 _ROWS_FOR_STATISTICS, _BYTES_FOR_STATISTICS = 1024, 32 * 2**20
 
 ReadY = Callable[[Any], np.ndarray]
 
 
-class ItemBatches(Dataset, Batches):
+class ItemBatches(Dataset, IndexedBatches):
     """`prepare` applies the preprocessor to a batch. `read_y` numbers the y that items carry."""
 
     has_own_code = True
@@ -79,15 +79,6 @@ class ItemBatches(Dataset, Batches):
             self._weight_unit = loss.weight_unit(self.y, weight)
         else:
             self._weight_unit = None if weight is None else float(weight.mean())
-
-    def epoch(self, sizes: list[int], rng: np.random.Generator) -> Iterator[Batch]:
-        return self._batches(sizes, rng.permutation(len(self)) if len(sizes) > 1 else None)
-
-    def in_order(self, size: int) -> Iterator[Batch]:
-        return self._batches(batch_sizes(len(self), size), None)
-
-    def sample(self, sizes: list[int], rng: np.random.Generator) -> Iterator[Batch]:
-        return self._batches(sizes, rng.choice(len(self), sum(sizes), sum(sizes) > len(self)))
 
     def _batches(self, sizes: list[int], order: np.ndarray | None) -> Iterator[Batch]:
         order = np.arange(len(self)) if order is None else order

@@ -1,6 +1,7 @@
 """What the loop asks of one side of the split."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
@@ -49,6 +50,23 @@ class Batches(Protocol):
 
     def sample(self, sizes: list[int], rng: np.random.Generator) -> Iterator[Batch]:
         """Yield random rows, in batches of at most these sizes."""
+
+
+class IndexedBatches(Batches):
+    """Rows that can be read in any order."""
+
+    def epoch(self, sizes: list[int], rng: np.random.Generator) -> Iterator[Batch]:
+        return self._batches(sizes, rng.permutation(len(self)) if len(sizes) > 1 else None)
+
+    def in_order(self, size: int) -> Iterator[Batch]:
+        return self._batches(batch_sizes(len(self), size), None)
+
+    def sample(self, sizes: list[int], rng: np.random.Generator) -> Iterator[Batch]:
+        return self._batches(sizes, rng.choice(len(self), sum(sizes), sum(sizes) > len(self)))
+
+    @abstractmethod
+    def _batches(self, sizes: list[int], order: np.ndarray | None) -> Iterator[Batch]:
+        """Yield these rows, or all as they stand."""
 
 
 def batch_sizes(total: int, size: int, lone_row: bool = True) -> list[int]:

@@ -316,6 +316,5 @@ class Net(PredictingNet):
         if not sum(sizes):
             raise ValueError(f"No position has a label in the {prefix} rows: all of y is -100.")
         totals = losses if loss.sums else map(mul, losses, sizes)
-        return unit * sum(totals) / sum(sizes), losses[0] * unit / (
-            (sizes[0] or 1) if loss.sums else 1
-        )
+        first = losses[0] * unit / (max(1, sizes[0]) if loss.sums else 1)
+        return unit * sum(totals) / sum(sizes), first
