@@ -23,6 +23,7 @@ from support import (
     callback,
     fail,
     fit_quietly,
+    may_not_learn,
     poison,
     regressor,
     seeded,
@@ -94,7 +95,7 @@ def check_the_best_comes_back(estimator, stop, scoring):
     curve, held = estimator.validation_scores_, estimator.validation_indices_
     scorer = get_scorer("neg_mean_squared_error" if scoring == "loss" else scoring)
     assert estimator.n_iter_ == len(curve)
-    untrained = clone(estimator).set_params(lr=0.0, max_iter=1, snapshot_dir=None)
+    untrained = clone(estimator).set_params(lr=0.0, max_iter=1, grad_tol=None, snapshot_dir=None)
     with mock.patch.object(TrainState, "leader", property(lambda state: state.start)):
         curve = [fit_quietly(untrained, X, Y).best_validation_score_, *curve]
     assert scorer(estimator, X[held], Y[held]) == pytest.approx(np.nanmax(curve), 1e-5, 1e-6)
@@ -179,6 +180,7 @@ def global_generators():
     return pickle.dumps((torch.get_rng_state().numpy(), np.random.get_state(), random.getstate()))
 
 
+@may_not_learn
 @given(estimators())
 def test_one_integer_reproduces_a_fit_and_spares_the_global_generators(estimator):
     with folder_for(estimator.set_params(max_iter=3, scoring=noisy_scorer)):
