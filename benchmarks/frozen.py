@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import resource
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ from unittest.mock import patch
 
 import numpy as np
 from deep_modules import minilm
-from timing import race, show, threads
+from timing import in_new_process, race, show, threads
 from torch import nn
 
 from sklearn_estop import EarlyStoppingClassifier
@@ -90,16 +89,12 @@ def peak_of_fit(name, way):
     return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, size, trained / size
 
 
-def in_new_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
 def memory(name):
     """Compare with a fit that has empty snapshots and no average."""
 
     def peak(way):
-        return np.median([in_new_process(peak_of_fit, name, way) for _ in range(5)], axis=0)
+        fits = [in_new_process(peak_of_fit, name, way, method="forkserver") for _ in range(5)]
+        return np.median(fits, axis=0)
 
     least, size, share = peak("neither")
     return {"MB": size / MB, "% trained": 100 * share} | {

@@ -10,9 +10,9 @@ import numpy as np
 import psutil
 import zarr
 from peers import dense
-from scale import MB, in_new_process
+from scale import MB
 from sklearn.metrics import log_loss
-from timing import seconds, show
+from timing import in_new_process, seconds, show
 
 from sklearn_estop import EarlyStoppingClassifier
 

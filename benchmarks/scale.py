@@ -1,16 +1,14 @@
 """Memory and time per row on large data. Each case runs in a process of its own."""
 
-import multiprocessing
 import resource
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import psutil
 from peers import dense
 from scipy import sparse
-from timing import seconds, show
+from timing import in_new_process, seconds, show
 
 from sklearn_estop import EarlyStoppingClassifier
 
@@ -45,11 +43,6 @@ def sparse_case():
 
 def write(path, rows):
     np.save(path, np.random.default_rng(0).standard_normal((rows, 50), dtype=np.float32))
-
-
-def in_new_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def main():

@@ -1,8 +1,10 @@
 """Side-by-side timing, and the tables that the benchmarks print."""
 
 import gc
+import multiprocessing
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 
 import torch
@@ -27,6 +29,11 @@ def seconds(function, collect=True):
     start = time.perf_counter()
     function()
     return time.perf_counter() - start
+
+
+def in_new_process(function, *arguments, method="spawn"):
+    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def race(runners, repeats=5):

@@ -63,12 +63,17 @@ class SplitRecord:
         return replace(record, n_rows=earlier.n_rows + len(sample.y), y_checksum=checksum)
 
     def amend(
-        self, sample: Sample, train: Sample, valid: Sample, how: Any, groups: np.ndarray | None
+        self,
+        sample: Sample,
+        hashes: np.ndarray,
+        train: Sample,
+        valid: Sample,
+        how: Any,
+        groups: np.ndarray | None,
     ) -> tuple[Sample, Sample]:
         """Turn a fresh split of `sample` into one that respects the earlier calls."""
         in_train, in_valid = (_mask(side.rows, len(sample.y)) for side in (train, valid))
         by_time = how == "tail" or (how != "random" and not in_train[in_valid.argmax() :].any())
-        hashes = sample.hashes()
         in_train, in_valid = self._follow(sample, hashes, in_train, in_valid, by_time, groups)
         barred, overlaps = self._barred(sample, hashes, in_valid, by_time, groups)
         held = in_valid & ~barred

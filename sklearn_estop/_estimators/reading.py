@@ -221,7 +221,7 @@ def _divide(
     if held is None:
         return train, None
     if data.split is not None:
-        return data.split.amend(data.train, train, held, how, groups)
+        return data.split.amend(data.train, hashes, train, held, how, groups)
     if classes is not None and held.y.ndim == 1 and len(lost := np.setdiff1d(held.y, train.y)):
         warn(
             f"validation_split={how!r} holds out every row of the classes "

@@ -90,7 +90,7 @@ class Model:
                 )
             return self.answer_batches(X)
         n_rows, width = count_rows(X), self.predictor.head.width
-        if wide and n_rows > 1:
+        if wide:
             what = f"A result of {n_rows:,} rows and {width:,} columns"
             require_room(2 * 8 * n_rows * width, what, "Predict a part of the rows at a time.")
         features = apply.read_like(self.schema, self.preprocessor, X)
