@@ -37,7 +37,8 @@ from .parameters import (
     warn_of_unused_validation_settings,
 )
 from .progress_bar import ProgressBar
-from .run import Run, refit
+from .refit import refit
+from .run import Run
 from .scoring import default_score
 from .takeover import Takeover
 
@@ -66,7 +67,7 @@ class BaseEarlyStopping(BaseEstimator):
         """Train until a rule fires, and keep the best weights.
 
         After Ctrl-C or an exception in mid-training, the estimator holds this fit's best weights
-        so far. If no epoch was completed, it stays as it was.
+        so far. If no check was completed, it stays as it was.
 
         Parameters
         ----------
@@ -111,10 +112,11 @@ class BaseEarlyStopping(BaseEstimator):
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         earlier = self._fitted
         settings = replace(
-            read_settings(self, earlier),
+            read_settings(self, earlier, may_resume=False),
             stop=StopSettings(max_iter=1),
             weight_averaging=False,
             snapshot_dir=None,
+            check_every="epoch",
             is_chunk=True,
             seeks_minimum=False,
         )
@@ -145,7 +147,7 @@ class BaseEarlyStopping(BaseEstimator):
 
     def _warn_if_unfinished(self, run: Run) -> None:
         if report := self._result().report:
-            warn_if_unfinished(report, run.state.epochs, run.state.monitor, run.state.constant_loss)
+            warn_if_unfinished(report, run.state.checks, run.state.monitor, run.state.constant_loss)
 
     def _publish(self, fit: Fit) -> None:
         """Swap a fit in by one assignment, so that the estimator never mixes two."""

@@ -22,6 +22,7 @@ ATTRIBUTES = {
     *("module_", "preprocessor_", "classes_", "n_features_in_", "feature_names_in_"),
     *("n_iter_", "best_iter_", "stop_reason_", "stop_message_", "history_", "loss_curve_"),
     *("validation_scores_", "best_validation_score_", "validation_indices_", "snapshot_path_"),
+    *("n_steps_", "best_step_"),
 }
 
 
@@ -74,6 +75,8 @@ class Fit:
         return found | {
             "n_iter_": report.n_iter,
             "best_iter_": report.best_iter,
+            "n_steps_": report.n_steps,
+            "best_step_": report.best_step,
             "stop_reason_": StopReason.named(report.reason),
             "stop_message_": report.message,
             "history_": report.history,

@@ -18,6 +18,7 @@ from skorch.callbacks import Callback
 from .._loading.items import Loading
 from .._mlp import MLP
 from .._preparation.transformer import TablePreparation
+from .._training.files import lasting_seed
 from .._training.settings import NetSettings, Settings
 from .._warnings import warn
 from ..rules._monitor import as_rules
@@ -36,6 +37,10 @@ _FOREIGN = {
     "early_stopping": "patience and validation_fraction (early stopping is on by default)",
     "train_split": "validation_fraction, validation_split, or X_val in fit",
     "validation_data": "X_val and y_val in fit",
+    "val_check_interval": "check_every",
+    "eval_steps": "check_every",
+    "resume_from_checkpoint": "resume=True with snapshot_dir",
+    "ckpt_path": "resume=True with snapshot_dir",
     "monitor": "scoring",
     "mode": "scoring (a scorer's higher values are better)",
     "threshold": "min_delta",
@@ -117,8 +122,8 @@ _ALLOWED: dict[str, tuple[Callable[[Any], bool], str]] = {
         "None or a list of skorch callbacks (scikit-learn's go to set_callbacks)",
     ),
     "validation_fraction": (
-        lambda v: v is None or (is_number(v) and 0 < v < 1),
-        "a number between 0 and 1, both excluded, or None",
+        lambda v: _among(v, "auto", None) or (is_number(v) and 0 < v < 1),
+        'a number between 0 and 1, both excluded, "auto" or None',
     ),
     "validation_split": (
         lambda v: (
@@ -131,6 +136,10 @@ _ALLOWED: dict[str, tuple[Callable[[Any], bool], str]] = {
         '"loss", a name from sklearn.metrics.get_scorer_names(), or scorer(estimator, X, y)',
     ),
     "patience": (lambda v: is_count(v) or _among(v, "auto", None), 'an int >= 1, "auto" or None'),
+    "check_every": (
+        lambda v: is_count(v) or _among(v, "auto", "epoch"),
+        '"auto", "epoch" or a number of steps >= 1',
+    ),
     "min_delta": (_is_finite, "a number >= 0"),
     "min_iter": (lambda v: is_count(v, 0), "an int >= 0"),
     "tol": _TOLERANCE,
@@ -164,6 +173,7 @@ _ALLOWED: dict[str, tuple[Callable[[Any], bool], str]] = {
     ),
     "micro_batch_size": (lambda v: v is None or is_count(v), "an int >= 1 or None"),
     "snapshot_dir": (lambda v: v is None or isinstance(v, str | os.PathLike), "a path or None"),
+    "resume": _FLAG,
     "compile": _FLAG,
     "warm_start": _FLAG,
     "random_state": (
@@ -212,6 +222,11 @@ def check_parameters(estimator: Any) -> None:
         if name in _ALLOWED:
             holds, allowed = _ALLOWED[name]
             require(holds(value), name, value, allowed)
+    if estimator.resume and estimator.snapshot_dir is None:
+        raise ValueError(
+            "resume=True needs a folder to keep the run in, but snapshot_dir=None. Set "
+            "snapshot_dir to a path."
+        )
 
 
 def choose_device(device: Any) -> torch.device:
@@ -257,13 +272,21 @@ def read_stop_settings(estimator: Any) -> StopSettings:
     )
 
 
-def read_settings(estimator: Any, earlier: Fit | None) -> Settings:
+def read_check_every(estimator: Any) -> Any:
+    is_auto = _among(estimator.check_every, "auto")
+    counts_epochs = is_auto and read_stop_settings(estimator).counts_checks
+    return "epoch" if counts_epochs else estimator.check_every
+
+
+def read_settings(estimator: Any, earlier: Fit | None, may_resume: bool = True) -> Settings:
     """Check and freeze the parameters. A fit that continues another keeps its seed."""
     started = time.perf_counter()
     check_parameters(estimator)
+    resumes = may_resume and bool(estimator.resume)
     seed = estimator.random_state if earlier is None else earlier.seed
     if not isinstance(seed, int | np.integer):
-        seed = check_random_state(seed).randint(2**31)
+        is_open, seed = seed is None, check_random_state(seed).randint(2**31)
+        seed = lasting_seed(estimator.snapshot_dir, seed) if is_open and resumes else seed
     if (preprocessor := estimator.preprocessor) == "auto":
         preprocessor = TablePreparation() if has_builtin_module(estimator) else None
     return Settings(
@@ -285,6 +308,9 @@ def read_settings(estimator: Any, earlier: Fit | None) -> Settings:
         weight_averaging=estimator.weight_averaging,
         compile=estimator.compile,
         snapshot_dir=estimator.snapshot_dir,
+        resume=resumes,
+        is_seeded=estimator.random_state is not None,
+        check_every=read_check_every(estimator),
         validation_fraction=estimator.validation_fraction,
         validation_split=estimator.validation_split,
         scoring=estimator.scoring,

@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from .._data import targets, units
+from .._data.fraction import auto_fraction
 from .._data.sample import Sample, divide
 from .._data.schema import Layout, Schema
 from .._data.split import read_groups, seeded
@@ -212,6 +213,8 @@ def _divide(
     settings: Settings, data: Data, hashes: np.ndarray, groups: np.ndarray | None
 ) -> tuple[Sample, Sample | None]:
     how, fraction = settings.validation_split, settings.validation_fraction or 0.0
+    if fraction == "auto":
+        fraction = auto_fraction(data.train, settings.classifies)
     classes, seeds = data.schema.target.classes, Seeds(settings.seed, torch.device("cpu"))
     generator = seeds.generator(Purpose.SPLIT)
     stratify = settings.classifies and not data.train.by_position

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from sklearn.exceptions import ConvergenceWarning
 from torch import nn
 
 from .._data import targets
@@ -23,19 +22,19 @@ from .._preparation import apply
 from .._preparation.seeding import seed_parameters
 from .._training.batches import Batches
 from .._training.criteria import kind_of, link_for
+from .._training.files import new_folder
 from .._training.hooks import Hook
 from .._training.loop import Trainer
-from .._training.report import NoUsableEpoch, Report
+from .._training.report import Report
+from .._training.resume.identity import Identity
+from .._training.resume.store import RunStore
 from .._training.seeding import Purpose, Seeds
 from .._training.settings import NetSettings, Settings
-from .._training.skorch.callbacks import follows_batches
 from .._training.skorch.hook import SkorchCallbacks
 from .._training.skorch.net import Net
 from .._training.state import TrainState
-from .._warnings import warn
 from ..rules._monitor import Monitor
 from ..rules._record import Stop, StopReason
-from ..rules._settings import StopSettings
 from .fit import Fit, LazyNet
 from .reading import Data
 from .scoring import ValidationScorer
@@ -48,7 +47,7 @@ class Run:
     def __init__(self, settings: Settings, earlier: Fit | None, data: Data) -> None:
         self.settings, self.data = settings, data
         self._refitted = earlier is not None and earlier.refitted
-        monitor = settings.stop.monitor(validated=data.valid is not None)
+        monitor = settings.stop.monitor(data.valid is not None, settings.curve)
         seeds, valid = Seeds(settings.seed, settings.device), data.valid
         may_draw = apply.is_users(data.preprocessor) and seed_parameters(
             data.preprocessor, seeds.number(Purpose.PREPARE)
@@ -66,7 +65,13 @@ class Run:
                 else:
                     net = _go_on(settings, earlier)
         report = None if earlier is None else earlier.report
-        self.state = TrainState(net, monitor, valid is not None, report, settings.snapshot_dir)
+        self.state = TrainState(net, monitor, valid is not None, report, settings.started)
+        self._store = None
+        if settings.resume:
+            sides = [(data.train, self._train), (valid, self._valid)]
+            self._store = RunStore(settings, Identity(settings, data.schema, sides, net, report))
+        elif settings.snapshot_dir is not None:
+            self.state.folder = new_folder(settings.snapshot_dir)
 
     def train(
         self,
@@ -87,8 +92,8 @@ class Run:
             report = state.report(state.stop, state.monitor)
             publish(self._fit(state.net.predictor, LazyNet(state.net), report))
 
-        trainer = Trainer(self.settings, state, self._train, self._valid, score, callbacks, hooks)
-        trainer.run(publish_result)
+        parts = self._train, self._valid, score, callbacks, hooks, self._store
+        Trainer(self.settings, state, *parts).run(publish_result)
 
     def result_so_far(self, stop: Stop, monitor: Monitor) -> Fit:
         """Copy the fit that would be published if `stop` ended the run now."""
@@ -164,37 +169,3 @@ def _go_on(settings: Settings, earlier: Fit) -> Net:
     # A run that broke down may have left NaN in the optimizer.
     failed = earlier.report and earlier.report.reason in (StopReason.DIVERGED, StopReason.ERROR)
     return Net.restore(earlier.net.saved().copy(), settings.net, settings.device, not failed)
-
-
-def refit(chosen: Run, fit: Fit, data: Data) -> Fit:
-    """Train afresh on `data` for the length that validation chose, and keep that run's report."""
-    assert fit.report is not None
-    net, length, results = chosen.state.net, fit.report.best_iter, list[Fit]()
-    settings = replace(
-        chosen.settings,
-        stop=StopSettings(max_iter=length),
-        batch_size=_refit_batch_size(net, len(chosen.data.train.y), len(data.train.y)),
-        weight_averaging=chosen.settings.averages(True, net.optimizer_),
-        seeks_minimum=False,
-    )
-    run = Run(settings, None, data)
-    with suppress(NoUsableEpoch):  # told below
-        run.train(results.append, lent_history=net.history)
-    stop = run.state.stop
-    assert stop is not None
-    if stop.reason is StopReason.DIVERGED or len(run.state.epochs) < length:
-        message = f"The refit stopped because {stop.detail}, so the model from before it is kept."
-        warn(message, ConvergenceWarning)
-        return fit
-    (new,) = results
-    report = replace(fit.report, snapshot_path=new.report.snapshot_path if new.report else None)
-    return replace(fit, model=new.model, net=new.net, report=report, refitted=True)
-
-
-def _refit_batch_size(net: Net, rows_before: int, n_rows: int) -> int:
-    if net.batch_size >= rows_before:
-        return -1
-    if any(follows_batches(callback, True) for _, callback in net.callbacks_):
-        # It may follow a schedule of so many steps, so an epoch must not have more than before.
-        return max(net.batch_size, math.ceil(n_rows / net.history[-1, "train_batch_count"]))
-    return int(net.batch_size)

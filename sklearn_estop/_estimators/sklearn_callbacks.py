@@ -7,7 +7,7 @@ from typing import Any
 
 from .._training.hooks import Hook
 from .._training.state import TrainState
-from ..rules._record import Epoch, Stop, StopReason
+from ..rules._record import Stop, StopReason
 from .fit import Fit
 from .run import Run
 
@@ -64,7 +64,7 @@ class SklearnCallbacks(Hook):
     def on_epoch_begin(self, state: TrainState) -> None:
         self._epoch = self._fit.subcontext("epoch").call_on_fit_task_begin(**self._arguments)
 
-    def on_epoch_end(self, state: TrainState, epoch: Epoch) -> None:
+    def on_epoch_end(self, state: TrainState) -> None:
         def so_far() -> dict[str, Any] | None:
             if state.returned(_ASKED) is None:
                 return None

@@ -19,8 +19,8 @@ class Snapshot:
     """The parameters, buffers and extra state of a module and its criterion at one moment."""
 
     def __init__(self, module: nn.Module, criterion: object = None) -> None:
-        self._layers = dict(_named_layers(module, criterion))
-        state, self._frozen = self._live_state()
+        self._layers = dict(named_layers(module, criterion))
+        state, self._frozen = live_state(self._layers)
         self._names = set(state)
         self._keep(state)
 
@@ -75,18 +75,19 @@ class Snapshot:
             if prefix + EXTRA in state:
                 layer.set_extra_state(copy.deepcopy(state[prefix + EXTRA]))
 
-    def _live_state(self) -> tuple[dict[str, Any], set[str]]:
-        """Return the state, and the keys of its frozen tensors."""
-        state, frozen = dict[str, Any](), set[str]()
-        for prefix, layer in self._layers.items():
-            for name, tensor in own_tensors(layer).items():
-                if tensor is None or not nn.parameter.is_lazy(tensor):
-                    state[prefix + name] = None if tensor is None else tensor.detach()
-                    if tensor is not None and is_frozen(tensor, layer):
-                        frozen.add(prefix + name)
-            if type(layer).get_extra_state is not nn.Module.get_extra_state:
-                state[prefix + EXTRA] = layer.get_extra_state()
-        return state, frozen
+
+def live_state(layers: dict[str, nn.Module]) -> tuple[dict[str, Any], set[str]]:
+    """Return the layers' state without copying it, and the keys of its frozen tensors."""
+    state, frozen = dict[str, Any](), set[str]()
+    for prefix, layer in layers.items():
+        for name, tensor in own_tensors(layer).items():
+            if tensor is None or not nn.parameter.is_lazy(tensor):
+                state[prefix + name] = None if tensor is None else tensor.detach()
+                if tensor is not None and is_frozen(tensor, layer):
+                    frozen.add(prefix + name)
+        if type(layer).get_extra_state is not nn.Module.get_extra_state:
+            state[prefix + EXTRA] = layer.get_extra_state()
+    return state, frozen
 
 
 @contextmanager
@@ -98,7 +99,7 @@ def leaving_no_trace(module: nn.Module, criterion: object = None) -> Iterator[No
     snapshot = Snapshot(module, criterion)
     attributes = {
         layer: dict(vars(layer))
-        for _, layer in _named_layers(module, criterion)
+        for _, layer in named_layers(module, criterion)
         if not isinstance(layer, LazyModuleMixin | torch.jit.ScriptModule)
     }
     try:
@@ -112,7 +113,7 @@ def leaving_no_trace(module: nn.Module, criterion: object = None) -> Iterator[No
         snapshot.restore()
 
 
-def _named_layers(module: nn.Module, criterion: object) -> Iterator[tuple[str, nn.Module]]:
+def named_layers(module: nn.Module, criterion: object) -> Iterator[tuple[str, nn.Module]]:
     roots = {"": module} | ({"criterion_": criterion} if isinstance(criterion, nn.Module) else {})
     for prefix, root in roots.items():
         for name, layer in root.named_modules(prefix=prefix):

@@ -2,9 +2,8 @@
 
 import copy
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from sklearn.pipeline import Pipeline
@@ -40,13 +39,16 @@ class SharedRun(Hook):
             vars(self._finals[index]).update({name: getattr(own, name) for name in STOP_PARAMETERS})
         self._stops = {index: read_stop_settings(each) for index, each in self._finals.items()}
         self._waiting: dict[int, Monitor] = {}
+        self._fired: dict[int, Stop] = {}
+        self._asked: Stop | None = None
         self._outcomes: dict[int, Outcome] = {}
         self._started, self._seconds_scoring = time.perf_counter(), 0.0
         self.needs: set[str] = set()
 
     def execute(self) -> dict[int, Outcome]:
         """Train, and return the outcomes by index. A candidate that has none needs its own run."""
-        longest = StopSettings(max(stop.max_iter for stop in self._stops.values()))
+        most = max(stop.max_iter for stop in self._stops.values())
+        longest = StopSettings(most, max_time=final_step(self._estimator).max_time)
         try:
             with Takeover(final_step(self._estimator), longest, self._watch).in_force():
                 self._fold.fit(self._estimator)
@@ -61,18 +63,26 @@ class SharedRun(Hook):
         self._run = run
         for index, stop in self._stops.items():
             with self._failing_alone(index):
-                self._waiting[index] = stop.monitor(run.state.validated)
+                self._waiting[index] = stop.monitor(run.state.validated, run.settings.curve)
                 self.needs |= self._waiting[index].needs
         return self
 
-    def on_epoch_end(self, state: TrainState, epoch: Epoch) -> None:
-        epoch, last = replace(epoch, elapsed=epoch.elapsed - self._seconds_scoring), None
+    def on_records(self, state: TrainState, records: Sequence[Epoch]) -> None:
+        outside = None if state.stop is self._asked else state.stop
         for index, monitor in list(self._waiting.items()):
             with self._failing_alone(index):
-                if stop := strongest([monitor.update(epoch), state.stop]):
-                    self._settle(index, last := stop)
-        if not self._waiting:
-            state.request_stop(last or _ALL_FAILED)
+                if stop := strongest([self._fired.get(index), monitor.update(*records), outside]):
+                    self._fired[index] = stop
+        fired = [index for index in self._waiting if index in self._fired]
+        if len(fired) == len(self._waiting) and state.stop is None:
+            self._asked = self._fired[fired[-1]] if fired else _ALL_FAILED
+            state.request_stop(self._asked)
+        for index in fired:
+            if not state.unchecked:
+                with self._failing_alone(index):
+                    self._settle(index, self._fired[index])
+            elif state.stop is None:  # its last check would be none of the others': it trains alone
+                del self._waiting[index], self._stops[index]
 
     def on_train_end(self, state: TrainState, failed: bool) -> None:
         if state.stop and not failed:  # a callback has asked to stop in mid-epoch
@@ -90,9 +100,10 @@ class SharedRun(Hook):
             return
         assert fit.report is not None
         state = self._run.state
-        warn_if_unfinished(fit.report, state.epochs, monitor, state.constant_loss)
+        warn_if_unfinished(fit.report, state.checks, monitor, state.constant_loss)
         self._outcomes[index] = Outcome.of(final_step(ended), self._fold.score(ended), fit_time)
-        self._seconds_scoring += time.perf_counter() - began
+        self._seconds_scoring += (seconds := time.perf_counter() - began)
+        state.started += seconds  # it does not count against max_time
 
     def _fit_time(self) -> float:
         return time.perf_counter() - self._started - self._seconds_scoring

@@ -36,6 +36,8 @@ _NEW_PARAMETERS = {
     **dict.fromkeys(("collate_fn", "augment", "micro_batch_size")),
     "num_workers": 0,
     "precision": "float32",
+    "check_every": "auto",
+    "resume": False,
 }
 
 
@@ -94,6 +96,10 @@ def _net(state: dict[str, Any]) -> dict[str, Any]:
 
 def _estimator(state: dict[str, Any]) -> dict[str, Any]:
     state = _NEW_PARAMETERS | state
+    with suppress(TypeError, ValueError):  # parameters may have been set to anything
+        if state["patience"] == "auto" and state["validation_fraction"] is not None:
+            longer = Patience("auto", state["min_delta"])  # what "auto" meant
+            state |= {"patience": None, "rules": [longer, *as_rules(state["rules"])]}
     if "net_" not in state:
         return state
     net = state.pop("net_").__getstate__()  # it has upgraded itself, as has the preprocessor
@@ -104,6 +110,7 @@ def _estimator(state: dict[str, Any]) -> dict[str, Any]:
         "history": history,
         "n_iter": n_iter,
         "best_iter": state.pop("best_iter_"),
+        **dict.fromkeys(("n_steps", "best_step")),  # they were not counted
         "best_score": state.pop("best_validation_score_"),
         "reason": str(state.pop("stop_reason_")),
         "message": state.pop("stop_message_"),

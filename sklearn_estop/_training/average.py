@@ -82,6 +82,15 @@ class Average:
         self._is_marked = False
 
     @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Go on looking for the edits of callbacks after a check in mid-epoch."""
+        was_marked = self._is_marked
+        self.drop_edited()
+        yield
+        if was_marked:
+            self.mark()
+
+    @contextmanager
     def loaded(self, module: nn.Module, show_rows: Callable[[], None]) -> Iterator[None]:
         """Put the average into the module for a while. BatchNorm is measured in `show_rows`."""
         norms = [n for n, old in self._statistics.items() if not torch.equal(n.running_mean, old)]
@@ -100,21 +109,28 @@ class Average:
                 before.restore()
             self._is_marked = False
 
-    def state_dict(self, weights: list[Tensor]) -> dict[str, Any]:
-        means = {w: mean.clone() for w, mean in zip(self._weights, self._means, strict=True)}
+    def state_dict(self, net: Net) -> dict[str, Any]:
+        """Weights and layers go by their places in the net."""
+        with self.paused():
+            means, weights = dict(zip(self._weights, self._means, strict=True)), net.weights()
         return {
             "steps": self._steps,
             "means": [means.get(weight) for weight in weights],
             "edited": [place for place, weight in enumerate(weights) if weight in self._edited],
+            "is_marked": self._is_marked,
+            "statistics": [self._statistics.get(layer) for layer in net.module_.modules()],
         }
 
     @classmethod
-    def from_state_dict(cls, state: dict[str, Any], weights: list[Tensor]) -> "Average":
-        average = cls(state["steps"])
+    def from_state_dict(cls, state: dict[str, Any], net: Net) -> "Average":
+        average, weights = cls(state["steps"]), net.weights()
         for weight, mean in zip(weights, state["means"], strict=True):
             if mean is not None:
                 average._add(weight, mean)
         average._edited = {weights[place] for place in state["edited"]}
+        average._is_marked = state["is_marked"]
+        pairs = zip(net.module_.modules(), state["statistics"], strict=True)
+        average._statistics = {layer: mean for layer, mean in pairs if mean is not None}
         return average
 
 

@@ -1,6 +1,6 @@
 """The protocol of whatever watches a run."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Protocol
 
 from ..rules._record import Epoch
@@ -18,7 +18,12 @@ class Hook(Protocol):
     def on_epoch_begin(self, state: TrainState) -> None:
         return None
 
-    def on_epoch_end(self, state: TrainState, epoch: Epoch) -> None:
+    def on_records(self, state: TrainState, records: Sequence[Epoch]) -> None:
+        """Called after a check, the end of an epoch or both, once the rules have read them."""
+        return None
+
+    def on_epoch_end(self, state: TrainState) -> None:
+        """Also called for an epoch that a stop cuts short."""
         return None
 
     def on_train_end(self, state: TrainState, failed: bool) -> None:

@@ -8,10 +8,13 @@ from typing import Any
 
 
 class CtrlC:
-    """Notes SIGINT while it is entered, and can hold one back for a moment."""
+    """Notes SIGINT while it is entered, and can hold one back for a moment.
+
+    While it is `patient`, the first is only noted, for the loop to find after its step.
+    """
 
     def __init__(self) -> None:
-        self.pressed = False
+        self.pressed = self.patient = False
         self._previous: Any = None
         self._held: list[tuple[Any, ...]] | None = None
 
@@ -44,5 +47,6 @@ class CtrlC:
         try:
             self._previous(*signal_and_frame)
         except KeyboardInterrupt:  # a program's own handler may choose to carry on
-            self.pressed = True
-            raise
+            is_first, self.pressed = not self.pressed, True
+            if not (is_first and self.patient):
+                raise

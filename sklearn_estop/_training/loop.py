@@ -1,10 +1,10 @@
-"""The training loop: train an epoch, measure it, keep its weights if they are the best."""
+"""The training loop: take steps, check the weights, ask the rules, until one says stop."""
 
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import torch
@@ -16,16 +16,18 @@ from .auto.first_look import look_at_module
 from .auto.rare_classes import start_at_the_prior
 from .average import show_training_rows
 from .batches import Batches
+from .cadence import choose_cadence
+from .checker import Checker
 from .descent import Descent
 from .hooks import Hook
 from .interrupts import CtrlC
-from .measure import Evaluator, UndefinedScore, are_finite
+from .measure import Evaluator, UndefinedScore
+from .resume.store import RunStore
 from .seeding import Purpose, Seeds
 from .settings import Settings
-from .skorch.callbacks import may_edit_weights
 from .skorch.hook import SkorchCallbacks
 from .skorch.net import CallbackStop
-from .state import TrainState
+from .state import OpenEpoch, TrainState
 from .threads import one_thread
 
 _INTERRUPTED = Stop(StopReason.INTERRUPTED, "it was interrupted")
@@ -40,7 +42,7 @@ class Trainer:
     """Advances a state until it has a stop. What it adds of its own follows from the state.
 
     skorch's `callbacks` may steer training, so they run inside its random stream. The other
-    `hooks` run outside it.
+    `hooks` run outside it. A `store` keeps the state on disk.
     """
 
     settings: Settings
@@ -50,6 +52,7 @@ class Trainer:
     score: Callable[[], float] | None
     callbacks: SkorchCallbacks
     hooks: Sequence[Hook]
+    store: RunStore | None = None
     _ctrl_c: CtrlC = field(default_factory=CtrlC)
     _one_thread: bool = False
     _own_code: bool = True
@@ -67,9 +70,10 @@ class Trainer:
             try:
                 self._begin()
                 with self._threads() if not self.hooks else nullcontext():  # once is cheaper
-                    self._measure_start()
-                    while state.stop is None:
-                        self._run_epoch()
+                    self._start_or_resume()
+                    self._ctrl_c.patient = True
+                    self._train_until_stopped()
+                    self._wind_up()
             except CallbackStop as request:
                 state.request_stop(request.stop)
             except KeyboardInterrupt:
@@ -78,9 +82,12 @@ class Trainer:
             except BaseException as error:
                 state.request_stop(Stop(StopReason.ERROR, f"{type(error).__name__} was raised"))
                 if is_dead_worker(error):
+                    if self._ctrl_c.pressed:  # it reaches the workers too
+                        raise KeyboardInterrupt from None
                     error.add_note(_DEAD_WORKER.format(state.epochs_done + 1))
                 raise
             finally:
+                self._ctrl_c.patient = False
                 self._heed_ctrl_c()
                 self._end(publish)
             if self._ctrl_c.pressed:
@@ -104,94 +111,108 @@ class Trainer:
             side.bind(net.inputs_, loss)
         self._descent = Descent(settings, state, train, loss, self._seeds)
         self._one_thread = self._descent.wants_one_thread
-        self._may_edit = any(may_edit_weights(callback) for _, callback in net.callbacks_)
+        state.cadence = choose_cadence(settings, net, train, self.valid, self._descent.epoch_steps)
+
+    def _start_or_resume(self) -> None:
+        state, train = self.state, self.train
+        needs = state.monitor.needs.union(*(hook.needs for hook in self.hooks))
+        watching = partial(self._seeds.globally, Purpose.WATCH, own_code=self._own_code)
+        with self._seeded(Purpose.WATCH):
+            self._evaluator = Evaluator(state, self._loss, train, needs, self.score, watching)
+            if self.store and self.store.resume(state, self._evaluator, self.callbacks):
+                self._descent = Descent(self.settings, state, train, self._loss, self._seeds)
+            else:
+                self._measure_start()
+        show_rows = partial(show_training_rows, state.net, self._loss, train, self._seeds)
+        parts = self._evaluator, self.valid, self.callbacks, show_rows, self._ctrl_c
+        self._checker = Checker(state, *parts)
+        if state.open_epoch is not None:
+            for hook in self.hooks:
+                hook.on_epoch_begin(state)
+        if state.open_epoch is not None and state.stop is None:
+            with self._seeded(Purpose.TRAIN):
+                self._descent.skip(len(state.open_epoch.tally))
 
     def _measure_start(self) -> None:
         """Score the starting weights on today's validation rows, and keep them."""
         state, score = self.state, None
-        needs = state.monitor.needs.union(*(hook.needs for hook in self.hooks))
-        watching = partial(self._seeds.globally, Purpose.WATCH, own_code=self._own_code)
-        with self._seeded(Purpose.WATCH):
-            self._evaluator = Evaluator(state, self._loss, self.train, needs, self.score, watching)
-            if state.epochs:
-                return
-            if self.valid is not None:
-                state.constant_loss = self._evaluator.constant_loss(self.valid)
-                # A scorer may be undefined on untrained weights. If it stays so, an epoch says it.
-                with suppress(UndefinedScore) if state.earlier is None else nullcontext():
-                    score = self._evaluator.validate(Epoch(0), self.valid, observed=False).score
-            state.keep_start(None if score is None or math.isnan(score) else score)
+        if self.valid is not None:
+            state.constant_loss = self._evaluator.constant_loss(self.valid)
+            # A scorer may be undefined on untrained weights. If it stays so, a check says it.
+            with suppress(UndefinedScore) if state.earlier is None else nullcontext():
+                score = self._evaluator.validate(Epoch(0), self.valid, observed=False).score
+        state.keep_start(None if score is None or math.isnan(score) else score)
 
-    def _run_epoch(self) -> None:
-        state = self.state
-        for hook in self.hooks:
-            hook.on_epoch_begin(state)
-        began = time.perf_counter()
-        # Whatever watching draws from the generators, the next epoch is seeded afresh.
-        with self._seeded(Purpose.TRAIN):
-            trained = self._evaluator.after_training(*self._train_epoch())
-            if state.start and not state.has_moved:
-                state.has_moved = state.start.snapshot.weights_have_moved()
-            best = state.best
-            epoch = self._check(trained, began, record=True)
-            if self._end_epoch_for_callbacks(epoch) and are_finite(state.net.weights()):
-                with self._ctrl_c.held_back():  # the epoch's weights are those that they leave
-                    state.take_back_last_epoch(best)
-                    epoch = self._check(trained, began, record=False)
-            state.drop_start_if_beaten()
-        state.request_stop(state.monitor.update(epoch))
-        for hook in self.hooks:
-            hook.on_epoch_end(state, epoch)
+    def _train_until_stopped(self) -> None:
+        state, is_over = self.state, self.state.stop is not None
+        deadline = state.monitor.max_time
+        while not is_over:
+            records = self._advance()
+            self._tell(records, ends_epoch=state.open_epoch is None)
+            # The rule on time reads a record, and without one the last check will make it.
+            is_late = not records and time.perf_counter() - state.started >= deadline
+            is_over = is_late or self._ctrl_c.pressed or state.stop is not None
+            if self.store:
+                self.store.save(state, is_last=is_over)
         self._heed_ctrl_c()
 
-    def _train_epoch(self) -> tuple[float, float]:
-        """Return the training loss, and the step size at the start."""
-        net = self.state.net
+    def _advance(self) -> list[Epoch]:
+        """Train up to a check, the end of the epoch or a pause, and return any new records."""
+        state, cadence = self.state, self.state.cadence
+        if (epoch := state.open_epoch) is None:
+            for hook in self.hooks:
+                hook.on_epoch_begin(state)
+        # Whatever watching draws from the generators, training goes on from its own state.
+        with self._seeded(Purpose.TRAIN):
+            if epoch is None:
+                epoch = self._begin_epoch()
+            else:
+                self._seeds.go_on_from(epoch.generators, self._own_code)
+            most = cadence.steps_to_check(state.steps, len(epoch.tally))
+            due = state.steps + most
+            if self._descent.advance(most, self._pause_signal(), self._evaluator):
+                is_check = state.steps == due or (not cadence.every and bool(state.unchecked))
+                return self._checker.end_epoch(is_check, is_whole=True)
+            epoch.generators = self._seeds.states(self._own_code)
+            return self._checker.check_in_mid_epoch() if state.steps == due else []
+
+    def _begin_epoch(self) -> OpenEpoch:
+        state, net = self.state, self.state.net
+        state.epochs_begun += 1
+        state.open_epoch = OpenEpoch()
         net.set_optimizer_mode(training=True)
         net.set_mode(training=True, pin=False)  # callbacks may yet freeze or unfreeze layers
-        with self._edits_ending_the_average():
-            self.callbacks.on_epoch_begin(self.state)
+        self.callbacks.on_epoch_begin(state)
         if not net.module_.training:  # a callback has predicted
             net.set_mode(training=True)
         net.pin_norms()
-        result = self._descent.run_epoch(self._evaluator)
-        net.set_optimizer_mode(training=False)
-        return result
+        self._descent.begin_epoch()
+        return state.open_epoch
 
-    def _check(self, epoch: Epoch, began: float, record: bool) -> Epoch:
-        """Validate the weights or their average, keep them if they are of use, and record it."""
-        state, net = self.state, self.state.net
-        if self._may_edit:
-            state.drop_unusable_weights()
-        epoch = replace(epoch, best_before=state.best.score if state.best else None)
-        show_rows = partial(show_training_rows, net, self._loss, self.train, self._seeds)
-        with state.average.loaded(net.module_, show_rows) if state.average else nullcontext():
-            if self.valid is not None:
-                epoch = self._evaluator.validate(epoch, self.valid, observed=record)
-            now = time.perf_counter()
-            epoch = replace(epoch, seconds=now - began, elapsed=now - self.settings.started)
-            with self._ctrl_c.held_back():
-                if epoch.finite:
-                    state.keep(state.epochs_done + 1, epoch.score, epoch.is_best)
-                state.epochs.append(epoch)
-                if record:
-                    self.callbacks.record(state, epoch)
-        return epoch
+    def _pause_signal(self) -> Callable[[], bool]:
+        ctrl_c, until = self._ctrl_c, self.state.started + self.state.monitor.max_time
+        until = min(until, self.store.next_save) if self.store else until
+        return lambda: ctrl_c.pressed or time.perf_counter() >= until
 
-    def _end_epoch_for_callbacks(self, epoch: Epoch) -> bool:
-        """Return whether they have edited the weights."""
-        before = self.state.net.snapshot() if self._may_edit else None
-        with self._edits_ending_the_average():
-            self.callbacks.on_epoch_end(self.state, epoch)
-        return before is not None and before.weights_have_moved()
+    def _tell(self, records: list[Epoch], ends_epoch: bool) -> None:
+        state = self.state
+        state.request_stop(state.monitor.update(*records))
+        for hook in self.hooks:
+            if records:
+                hook.on_records(state, records)
+            if ends_epoch:
+                hook.on_epoch_end(state)
 
-    @contextmanager
-    def _edits_ending_the_average(self) -> Iterator[None]:
-        if average := self.state.average if self._may_edit else None:
-            average.mark()
-        yield
-        if average:
-            average.drop_edited()
+    def _wind_up(self) -> None:
+        """Check the steps since the last check, and end an epoch that the stop cuts short."""
+        state = self.state
+        self._descent.drop_batches()
+        with self._seeded(Purpose.WATCH):
+            if cuts_short := state.open_epoch is not None:
+                records = self._checker.end_epoch(bool(state.unchecked), is_whole=False)
+            else:
+                records = self._checker.check() if state.unchecked else []
+        self._tell(records, ends_epoch=cuts_short)
 
     def _end(self, publish: Callable[[], None]) -> None:
         state, net = self.state, self.state.net

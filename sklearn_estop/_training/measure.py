@@ -1,4 +1,4 @@
-"""Measures the net between epochs, without changing the path of its weights."""
+"""Measures the net between steps, without changing the path of its weights."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -28,6 +28,7 @@ from .passes import full_gradient, in_chunks
 from .report import ConstantLoss
 from .skorch.net import Net
 from .state import TrainState
+from .tally import Tally
 
 _ROBUST = nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss
 
@@ -86,20 +87,33 @@ class Evaluator:
             judge = partial(self._loss, weight=None, training=False)
             self._loss.units.calibrate(judge, self._loss.of(net.module_, *batch, False)[1], batch.y)
 
-    def after_training(self, loss: float, lr: float) -> Epoch:
-        """Begin the record of an epoch, from the optimizer's own weights."""
-        state, weights = self._state, self._net.trained_weights()
-        size = self._gradient_norm() if self._wants_gradient else None
+    def of_steps(self, tally: Tally) -> Epoch:
+        """Begin the record of the steps since the last check, from the optimizer's own weights."""
+        state = self._state
         return Epoch(
-            len(state.epochs) + 1,
-            train_loss=loss,
-            grad_norm=size,
-            grad_ratio=None if size is None else ratio(size, state.initial_grad_norm or 0.0),
-            param_change=self._movement(weights),
-            loss_growth=self._growth(loss),
-            weights_finite=are_finite(weights),
-            lr=lr,
+            state.epochs_begun,
+            train_loss=tally.mean,
+            weights_finite=are_finite(self._net.trained_weights()),
+            lr=tally.lr,
             least_loss=self._least_loss,
+            check=len(state.checks) + 1,
+            step=state.steps,
+            progress=state.progress,
+            constant_loss=state.constant_loss and state.constant_loss.loss,
+            is_whole_epoch=False,
+        )
+
+    def of_whole_epoch(self, tally: Tally) -> Epoch:
+        loss = tally.mean_of_all("train")
+        size = self._gradient_norm() if self._wants_gradient else None
+        return replace(
+            self.of_steps(tally),
+            grad_norm=size,
+            grad_ratio=None if size is None else ratio(size, self._state.initial_grad_norm or 0.0),
+            param_change=self._movement(self._net.trained_weights()),
+            loss_growth=self._growth(loss),
+            progress=self._state.epochs_begun,
+            is_whole_epoch=True,
         )
 
     def _growth(self, loss: float) -> float | None:
@@ -126,11 +140,17 @@ class Evaluator:
 
     def mean_loss(self, rows: Batches, training: bool = False, observed: bool = False) -> float:
         """Return the loss to report on these rows, in the mode that the net is in."""
+        tally = self._tally(in_chunks(self._net, rows), training, observed)
+        return tally.mean_of_all("train" if training else "valid")
 
+    def loss_of(self, batches: Iterable[Batch]) -> float | None:
+        self._net.set_mode(training=False)
+        return self._tally(batches, training=False, observed=False).mean
+
+    def _tally(self, batches: Iterable[Batch], training: bool, observed: bool) -> Tally:
         step = partial(self._evaluate, training=training)
         with self._untraced():
-            batches = in_chunks(self._net, rows)
-            return self._net.run_batches(batches, step, self._loss, training, observed)[0]
+            return self._net.run_batches(batches, step, self._loss, training, observed)
 
     def _evaluate(self, batch: Batch, training: bool) -> tuple[Any, Any]:
         try:
@@ -162,8 +182,8 @@ class Evaluator:
             return loss.reported(value, output, batch.y, batch.weight), output
 
         steps = (partial(step, net.inputs_.floats(constant)) for constant in constants)
-        losses = (net.run_batches(in_chunks(net, targets), s, loss, False, False)[0] for s in steps)
-        return ConstantLoss(min(losses), len(valid))
+        tallies = (net.run_batches(in_chunks(net, targets), s, loss, False, False) for s in steps)
+        return ConstantLoss(min(tally.mean_of_all("valid") for tally in tallies), len(valid))
 
     def _movement(self, weights: list[Tensor]) -> float | None:
         """Return ‖w - w_prev‖ / ‖w‖ since the last call."""

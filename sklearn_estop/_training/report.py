@@ -24,15 +24,17 @@ _ASKED_FOR = (*BUDGETS, StopReason.CALLBACK, StopReason.TARGET)
 
 @dataclass(frozen=True)
 class Report:
-    """Plain data about a finished run. `history` and `best_iter` cover earlier calls too.
+    """Plain data about a finished run. `history` and the best cover earlier calls too.
 
-    `scored` says that a scorer picked the best epoch. `waited` and `measures` are what the rules
-    saw, as the `Monitor` gives them.
+    `scored` says that a scorer picked the best check. `waited` and `measures` are what the rules
+    saw, as the `Monitor` gives them. The steps are None where a fit was stored without them.
     """
 
     history: dict[str, list]
     n_iter: int
     best_iter: int
+    n_steps: int | None
+    best_step: int | None
     best_score: float | None
     reason: str
     message: str
@@ -51,32 +53,40 @@ class ConstantLoss(NamedTuple):
     n_rows: int
 
 
-def extended_history(earlier: dict[str, list], epochs: Sequence[Epoch]) -> dict[str, list]:
-    """Append epochs to a copy of the columns, with NaN where only one part measured something."""
-    before = len(earlier.get("epoch", ()))
-    added: dict[str, list[Any]] = {"epoch": [before + epoch.number for epoch in epochs]}
-    for name in ("train_loss", "lr", "seconds", "valid_loss", "grad_norm", "param_change"):
-        if epochs and getattr(epochs[0], name) is not None:
-            added[name] = [getattr(epoch, name) for epoch in epochs]
-            if name == "valid_loss":
-                added["valid_score"] = [epoch.score for epoch in epochs]
-    return {
-        name: earlier.get(name, [math.nan] * before) + added.get(name, [math.nan] * len(epochs))
-        for name in earlier | added
+def last_of(history: dict[str, list], counter: str) -> int:
+    """Return the epochs or the steps that a history covers."""
+    return int(history.get(counter, [0])[-1])
+
+
+def extended_history(earlier: dict[str, list], checks: Sequence[Epoch]) -> dict[str, list]:
+    """Append checks to a copy of the columns, with NaN where something was not measured."""
+    epochs, steps = last_of(earlier, "epoch"), last_of(earlier, "step")
+    added: dict[str, list[Any]] = {
+        "epoch": [epochs + check.number for check in checks],
+        "step": [steps + check.step for check in checks],
     }
+    for name in ("train_loss", "lr", "seconds", "valid_loss", "grad_norm", "param_change"):
+        values = [getattr(check, name) for check in checks]
+        if name == "train_loss" or any(value is not None for value in values):
+            added[name] = [math.nan if value is None else value for value in values]
+            if name == "valid_loss":
+                added["valid_score"] = [check.score for check in checks]
+    before, now = [math.nan] * len(earlier.get("epoch", ())), [math.nan] * len(checks)
+    return {name: earlier.get(name, before) + added.get(name, now) for name in earlier | added}
 
 
-def stop_message(stop: Stop, last_iter: int, best_iter: int, best: Epoch | None) -> str:
-    if best_iter == 0:
-        return (
-            f"Stopped after epoch {last_iter} because {stop.detail}, and returned the starting "
-            "weights, which no epoch beat."
-        )
+def moment(epoch: int, step: int | None) -> str:
+    """Name a check. `step` is None at the end of the epoch."""
+    return f"epoch {epoch}" if step is None else f"step {step}, in epoch {epoch}"
+
+
+def stop_message(stop: Stop, last: str, returned: str | None, best: Epoch | None) -> str:
+    """`last` and `returned` are moments. The starting weights have none."""
+    stopped = f"Stopped after {last}{',' * (',' in last)} because {stop.detail}, and returned the"
+    if returned is None:
+        return f"{stopped} starting weights, which no epoch beat."
     figure = "" if best is None else " ({} {:.4g})".format(*best.monitored)
-    return (
-        f"Stopped after epoch {last_iter} because {stop.detail}, and returned the weights of "
-        f"epoch {best_iter}{figure}."
-    )
+    return f"{stopped} weights of {returned}{figure}."
 
 
 class NoUsableEpoch(ValueError):
@@ -100,11 +110,11 @@ def nothing_trained() -> NoUsableEpoch:
 
 
 def warn_if_unfinished(
-    report: Report, epochs: Sequence[Epoch], monitor: Monitor, constant: ConstantLoss | None
+    report: Report, checks: Sequence[Epoch], monitor: Monitor, constant: ConstantLoss | None
 ) -> None:
     if report.reason == StopReason.DIVERGED:
         warn(f"Training diverged. {report.message} {_LIKELY_CAUSES}", ConvergenceWarning)
-    elif not any(epoch.lr for epoch in epochs):
+    elif not any(check.lr for check in checks):
         return  # with lr=0, the fit only measures
     elif report.best_iter == 0:
         advice = (
@@ -113,12 +123,12 @@ def warn_if_unfinished(
         )
         warn(f"{report.message} {advice}", ConvergenceWarning)
     elif report.reason in BUDGETS and not monitor.has_only_budgets:
-        advice = f"{_still_moving(epochs)} Raise {report.reason} to let it finish."
+        advice = f"{_still_moving(checks)} Raise {report.reason} to let it finish."
         warn(f"{report.message} {advice}", ConvergenceWarning)
     elif report.reason not in _ASKED_FOR and constant is not None:
         lowest = min(loss for loss in report.history["valid_loss"] if not math.isnan(loss))
         by_chance = min(0.1, 0.01 + 3 / constant.n_rows)  # the lowest of many is a little lucky
-        if constant.loss - lowest < by_chance * abs(constant.loss - epochs[-1].least_loss):
+        if constant.loss - lowest < by_chance * abs(constant.loss - checks[-1].least_loss):
             warn(
                 f"{report.message} The model is no better than a constant: its validation loss of "
                 f"{lowest:.4g} is not clearly below the {constant.loss:.4g} of always predicting "
@@ -127,16 +137,15 @@ def warn_if_unfinished(
             )
 
 
-def _still_moving(epochs: Sequence[Epoch]) -> str:
-    last = epochs[-1]
+def _still_moving(checks: Sequence[Epoch]) -> str:
+    last = checks[-1]
     what, value = last.monitored
     if last.valid_loss is not None:
-        gained = [epoch.number for epoch in epochs if epoch.is_best]
-        if waited := last.number - max(gained, default=0):
-            return (
-                f"The {what} was still improving {waited} epoch(s) earlier, and no rule had fired."
-            )
+        gained = [check.check for check in checks if check.is_best]
+        if waited := last.check - max(gained, default=0):
+            earlier = f"{waited} {last.unit}(s) earlier"
+            return f"The {what} was still improving {earlier}, and no rule had fired."
         return f"The {what} was still improving."
     trend = "improving" if last.is_best else "moving"
-    before = f"from {epochs[-2].monitored[1]:.6g} " if len(epochs) > 1 else ""
-    return f"The {what} was still {trend}: the last epoch took it {before}to {value:.6g}."
+    before = f"from {checks[-2].monitored[1]:.6g} " if len(checks) > 1 else ""
+    return f"The {what} was still {trend}: the last {last.unit} took it {before}to {value:.6g}."

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from enum import IntEnum
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -76,24 +78,48 @@ class Seeds:
                 if not _GLOBAL.borrowers:
                     _GLOBAL.give_back.close()
 
+    def states(self, own_code: bool) -> list[Any]:
+        """Return how far the generators that `globally` seeds have got."""
+        return [generator.get_state() for generator in self._generators(own_code)]
+
+    def go_on_from(self, states: list[Any], own_code: bool) -> None:
+        for generator, state in zip(self._generators(own_code), states, strict=True):
+            if state is not None:
+                generator.set_state(state)
+
     def _seed_generators(self, seed: int, own_code: bool, later: Callable[..., object]) -> None:
-        generators, device = [torch.default_generator], self._device
-        if device.type == "cuda":
+        for generator in self._generators(own_code):
+            if (state := generator.get_state()) is not None:
+                later(generator.set_state, state)
+            generator.manual_seed(seed)
+
+    def _generators(self, own_code: bool) -> list[Any]:
+        generators: list[Any] = [torch.default_generator]
+        if (device := self._device).type == "cuda":
             current = torch.cuda.current_device()  # also creates the generators
             index = current if device.index is None else device.index
             generators.append(torch.cuda.default_generators[index])
         elif device.type == "mps":
-            with suppress(RuntimeError):  # a build of torch without that generator
-                later(torch.mps.set_rng_state, torch.mps.get_rng_state())
-            torch.mps.manual_seed(seed)
-        for generator in generators:
-            later(generator.set_state, generator.get_state())
-            generator.manual_seed(seed)
+            mps = torch.mps
+            generators.append(_Generator(_mps_state, mps.set_rng_state, mps.manual_seed))
         if own_code:
-            later(np.random.set_state, np.random.get_state(legacy=False))
-            later(random.setstate, random.getstate())
-            np.random.seed(seed)
-            random.seed(seed)
+            numpy_state = partial(np.random.get_state, legacy=False)
+            generators.append(_Generator(numpy_state, np.random.set_state, np.random.seed))
+            generators.append(_Generator(random.getstate, random.setstate, random.seed))
+        return generators
+
+
+class _Generator(NamedTuple):
+    """Another library's generator, under the names of torch's."""
+
+    get_state: Callable[[], Any]
+    set_state: Callable[[Any], None]
+    manual_seed: Callable[[int], None]
+
+
+def _mps_state() -> Any:
+    with suppress(RuntimeError):  # a build of torch without that generator
+        return torch.mps.get_rng_state()
 
 
 def _jobs_in_this_thread() -> AbstractContextManager:

@@ -8,9 +8,11 @@ from typing import Any, Literal
 import torch
 
 from .._loading.items import Loading
+from ..rules._auto_patience import Curve
 from ..rules._settings import StopSettings
 from .criteria import is_of_any_scale, is_own
 from .optimizers import has_modes
+from .skorch.callbacks import may_steer
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +62,10 @@ class Settings:
     weight_averaging: bool | Literal["auto"]
     compile: bool
     snapshot_dir: str | PathLike[str] | None
-    validation_fraction: float | None
+    resume: bool
+    is_seeded: bool
+    check_every: int | Literal["auto", "epoch"]
+    validation_fraction: float | Literal["auto"] | None
     validation_split: Any
     scoring: Any
     preprocessor: Any
@@ -82,6 +87,17 @@ class Settings:
         net = self.net
         is_ours = net.module is None or net.optimizer is None
         return net.criterion is None or (is_ours and is_of_any_scale(net.criterion))
+
+    @property
+    def curve(self) -> Curve:
+        """What the automatic patience may assume of the validation curve."""
+        net = self.net
+        steered = may_steer(net.callbacks) or any(k.startswith("callbacks") for k in net.routed)
+        if steered or self.scoring != "loss" or self.weight_averaging not in ("auto", True):
+            return Curve.STEERED
+        is_ours = net.module is net.optimizer is None and net.lr == self.batch_size == "auto"
+        is_ours &= not any(name.startswith("optimizer") for name in net.routed)
+        return Curve.KNOWN if is_ours and not net.has_own_criterion else Curve.SMOOTH
 
     def averages(self, validated: bool, optimizer: Any) -> bool:
         if self.weight_averaging == "auto":

@@ -14,6 +14,7 @@ from torch import nn
 from .._fast.private_api import for_reading
 from .._model.frozen import frozen_copy
 from .._model.snapshot import EXTRA, Snapshot
+from .files import write_whole
 
 FORMAT_VERSION = 1
 
@@ -52,25 +53,9 @@ class FileSnapshot(Snapshot):
             "state": {key: value for key, value in state.items() if key not in pickled},
             "pickled_extra_state": pickled,
         }
-        unfinished = self.path.with_suffix(".partial")
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with unfinished.open("wb") as file:
-                torch.save(contents, file)
-                file.flush()
-                os.fsync(file.fileno())
-            if os.name == "nt" and self._earlier:  # Windows cannot replace an open file
-                self._earlier._release()
-            unfinished.replace(self.path)
-        except (OSError, RuntimeError) as error:  # torch reports a short write as the latter
-            raise OSError(
-                f"Could not write the snapshot {self.path} ({error.__context__ or error}). Any "
-                "earlier one is intact. Free some space, or choose another snapshot_dir."
-            ) from error
-        finally:
-            with suppress(OSError):
-                unfinished.unlink()
-        self._earlier, self._file = None, self.path.open("rb")
+        # Windows cannot replace an open file.
+        release = self._earlier._release if os.name == "nt" and self._earlier else None
+        self._earlier, self._file = None, write_whole(self.path, contents, release)
         self._close = weakref.finalize(self, self._file.close)
 
     def _release(self) -> None:

@@ -1,11 +1,8 @@
 """All that changes during a run."""
 
-import copy
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -16,46 +13,67 @@ from ..rules._monitor import Monitor
 from ..rules._record import Epoch, Stop, StopReason, strongest
 from .auto.convergence import Convergence
 from .average import Average
+from .cadence import Cadence
 from .report import (
     ConstantLoss,
     NoUsableEpoch,
     Report,
     extended_history,
+    last_of,
+    moment,
     no_usable_epoch,
     nothing_trained,
     stop_message,
 )
 from .skorch.net import Net
 from .snapshot_file import FileSnapshot
+from .tally import Tally
 
-_PLAIN_FIELDS = "convergence", "has_moved", "first_loss", "constant_loss", "initial_grad_norm"
 _CONVERGED = StopReason.GRAD_TOL, StopReason.TOL, StopReason.PARAM_TOL
 _FROM_OUTSIDE = StopReason.DIVERGED, StopReason.INTERRUPTED, StopReason.ERROR, StopReason.CALLBACK
 
 
 @dataclass(frozen=True)
 class Kept:
-    """Weights that a fit may return."""
+    """Weights that a fit may return. The epoch and the step count earlier calls too."""
 
     epoch: int
+    step: int | None
     score: float | None
     snapshot: Snapshot
 
 
+@dataclass
+class OpenEpoch:
+    """An epoch under way. `generators` say how far its random streams have got."""
+
+    tally: Tally = field(default_factory=Tally)
+    generators: list[Any] = field(default_factory=list)
+
+
 @dataclass(eq=False)
 class TrainState:
-    """`epochs` are this run's records, and `earlier` reports the runs that it continues.
+    """`records` are this run's, and `earlier` reports the runs that it continues.
 
     `start` is kept until the weights have moved and beaten it, and `last` only without validation.
     `first_loss` is the starting weights' training loss, mostly on the first batch alone.
+    `unchecked` has the steps since the last check. `max_time` counts from `started`.
     """
 
     net: Net
     monitor: Monitor
     validated: bool
     earlier: Report | None
-    snapshot_dir: str | PathLike[str] | None
+    started: float
+    folder: Path | None = None
+    cadence: Cadence = Cadence(epoch_steps=1)
+    records: list[Epoch] = field(default_factory=list)
+    checks: list[Epoch] = field(default_factory=list)
     epochs: list[Epoch] = field(default_factory=list)
+    steps: int = 0
+    epochs_begun: int = 0
+    open_epoch: OpenEpoch | None = None
+    unchecked: Tally = field(default_factory=Tally)
     stop: Stop | None = None
     start: Kept | None = None
     best: Kept | None = None
@@ -69,47 +87,70 @@ class TrainState:
     previous_weights: dict[Tensor, Tensor] | None = None
 
     def __post_init__(self) -> None:
-        self._folder = None
-        if self.snapshot_dir is not None:
-            Path(self.snapshot_dir).mkdir(parents=True, exist_ok=True)
-            self._folder = Path(tempfile.mkdtemp(prefix="fit-", dir=self.snapshot_dir)).resolve()
+        self._history = {} if self.earlier is None else self.earlier.history
+        self.epochs_before = last_of(self._history, "epoch")
+        self._steps_before = last_of(self._history, "step")
         if self.earlier is not None:
             self.initial_grad_norm = self.earlier.initial_grad_norm
-
-    @property
-    def epochs_before(self) -> int:
-        return 0 if self.earlier is None else len(self.earlier.history["epoch"])
 
     @property
     def epochs_done(self) -> int:
         return self.epochs_before + len(self.epochs)
 
+    @property
+    def progress(self) -> float:
+        """The epochs of this run, with the share of one that is under way."""
+        if (epoch := self.open_epoch) is None:
+            return self.epochs_begun
+        done = len(epoch.tally)  # a stream may be longer than it was
+        return self.epochs_begun - 1 + done / max(self.cadence.epoch_steps, done + 1)
+
     def request_stop(self, stop: Stop | None) -> None:
         self.stop = strongest([self.stop, stop])
+
+    def count(self, trained: Tally) -> None:
+        assert self.open_epoch is not None
+        self.steps += len(trained)
+        self.open_epoch.tally.extend(trained)
+        self.unchecked.extend(trained)
+
+    def add(self, record: Epoch) -> None:
+        self.records.append(record)
+        if record.is_check:
+            self.checks.append(record)
+        if record.is_whole_epoch:
+            self.epochs.append(record)
+
+    def take_back(self, count: int, best: Kept | None) -> None:
+        """Forget the last records, and make `best` the best again."""
+        records = self.records[: len(self.records) - count]
+        self.records, self.checks, self.epochs = [], [], []
+        for record in records:
+            self.add(record)
+        if best is not None and best is not self.best and self.folder is not None:
+            with self.showing(best.snapshot):  # its file has been replaced
+                best = self.take("best", best.epoch, best.step, best.score)
+        self.best = best
 
     def keep_start(self, score: float | None) -> None:
         """Keep the starting weights. Those of a warm start are the best so far."""
         if self.earlier is None:
-            self.start = self._take("start", 0, score)
+            self.start = self.take("start", 0, 0, score)
         else:
-            self.keep(self.earlier.best_iter, score, is_best=True)
+            self._keep(self.earlier.best_iter, self.earlier.best_step, score, is_best=True)
             self.start = self.best
 
-    def keep(self, epoch: int, score: float | None, is_best: bool) -> None:
+    def keep(self, check: Epoch) -> None:
         """Keep the net's present weights, where they could be the ones returned."""
-        if is_best:
-            self.best = self._take("best", epoch, score)
-        if not self.validated:
-            shared = is_best and self._folder is None
-            self.last = self.best if shared else self._take("last", epoch, score)
+        epoch, step = self.epochs_before + check.number, self._steps_before + check.step
+        self._keep(epoch, step, check.score, check.is_best)
 
-    def take_back_last_epoch(self, best: Kept | None) -> None:
-        """Forget its record, and make `best` the best again."""
-        self.epochs.pop()
-        if best is not None and best is not self.best and self._folder is not None:
-            with self.showing(best.snapshot):  # its file has been replaced
-                best = self._take("best", best.epoch, best.score)
-        self.best = best
+    def _keep(self, epoch: int, step: int | None, score: float | None, is_best: bool) -> None:
+        if is_best:
+            self.best = self.take("best", epoch, step, score)
+        if not self.validated:
+            shared = is_best and self.folder is None
+            self.last = self.best if shared else self.take("last", epoch, step, score)
 
     def drop_unusable_weights(self) -> None:
         """Pruning, for one, renames weights, after which earlier ones cannot be put back."""
@@ -128,37 +169,39 @@ class TrainState:
             self.start.snapshot.delete()
         self.start = None
 
-    def _take(self, name: str, epoch: int, score: float | None) -> Kept:
+    def take(self, name: str, epoch: int, step: int | None, score: float | None) -> Kept:
+        """Copy the net's present weights, to stand as the start, the best or the last."""
         parts = self.net.module_, self.net.criterion_
-        if self._folder is None:
-            return Kept(epoch, score, Snapshot(*parts))
+        if self.folder is None:
+            return Kept(epoch, step, score, Snapshot(*parts))
         earlier = getattr(getattr(self, name), "snapshot", None)
-        return Kept(epoch, score, FileSnapshot(*parts, self._folder / f"{name}.pt", epoch, earlier))
+        snapshot = FileSnapshot(*parts, self.folder / f"{name}.pt", epoch, earlier)
+        return Kept(epoch, step, score, snapshot)
 
     @property
     def leader(self) -> Kept | None:
-        """The best weights, or the starting ones while no epoch has beaten them."""
+        """The best weights, or the starting ones while no check has beaten them."""
         start, best = self.start, self.best
         if start is None or start.score is None or best is None or best.score is None:
             return best
         return start if start.score >= best.score else best
 
     def returned(self, stop: Stop | None) -> Kept | None:
-        """The weights to return after this stop, or None if no epoch is of use."""
-        if stop is None or not self.epochs or self._was_idle(stop):
+        """The weights to return after this stop, or None if no check is of use."""
+        if stop is None or not self.checks or self._was_idle(stop):
             return None
         return self.leader if self.validated or stop.reason is StopReason.DIVERGED else self.last
 
     def _was_idle(self, stop: Stop) -> bool:
         """Whether the weights never moved, though they were meant to and were not perfect."""
-        if self.has_moved or self.epochs[-1].train_loss == 0 or stop.reason in _FROM_OUTSIDE:
+        if self.has_moved or self.checks[-1].train_loss == 0 or stop.reason in _FROM_OUTSIDE:
             return False
-        if not any(epoch.lr for epoch in self.epochs):
+        if not any(check.lr for check in self.checks):
             return stop.reason in _CONVERGED
         return self.earlier is None  # a warm start may begin at a minimum
 
     def why_unusable(self, stop: Stop) -> NoUsableEpoch:
-        return nothing_trained() if self.epochs and self._was_idle(stop) else no_usable_epoch(stop)
+        return nothing_trained() if self.checks and self._was_idle(stop) else no_usable_epoch(stop)
 
     @contextmanager
     def showing(self, snapshot: Snapshot) -> Iterator[None]:
@@ -171,58 +214,39 @@ class TrainState:
         finally:
             live.restore()
 
+    def check_of(self, kept: Kept) -> Epoch | None:
+        """Return the record of these weights, unless they are from before this run."""
+        if kept.epoch <= self.epochs_before:
+            return None
+        return next(check for check in self.checks if self._steps_before + check.step == kept.step)
+
+    def _moment(self, epoch: int, step: int | None, check: Epoch | None) -> str:
+        return moment(epoch, step if check and check.progress < check.number else None)
+
     def report(self, stop: Stop, monitor: Monitor) -> Report:
         """Describe the run as ended by `stop`, under the rules of `monitor`."""
         if (kept := self.returned(stop)) is None:
             raise self.why_unusable(stop)
-        position = kept.epoch - self.epochs_before - 1
-        returned = self.epochs[position] if position >= 0 else None
         if stop.reason in _CONVERGED and (halvings := self.convergence.halvings):
             stalls = f"once training had stalled at each of {halvings} larger step size(s)"
             stop = replace(stop, detail=f"{stop.detail}, {stalls}")
-        path = getattr(kept.snapshot, "path", None)
+        history, last = extended_history(self._history, self.checks), self.checks[-1]
+        best, path = self.check_of(kept), getattr(kept.snapshot, "path", None)
+        ended = self._moment(last_of(history, "epoch"), last_of(history, "step"), last)
+        returned = self._moment(kept.epoch, kept.step, best) if kept.epoch else None
         return Report(
-            history=extended_history(self.earlier.history if self.earlier else {}, self.epochs),
-            n_iter=len(self.epochs),
+            history=history,
+            n_iter=last.number,
             best_iter=kept.epoch,
+            n_steps=last.step,
+            best_step=kept.step,
             best_score=kept.score if self.validated else None,
             reason=str(stop.reason),
-            message=stop_message(stop, self.epochs_done, kept.epoch, returned),
+            message=stop_message(stop, ended, returned, best),
             validated=self.validated,
-            scored=self.epochs[-1].valid_score is not None,
-            waited=monitor.waited(self.epochs[-1]),
+            scored=last.valid_score is not None,
+            waited=monitor.waited(last),
             measures=monitor.measures(len(self.epochs)),
             initial_grad_norm=self.initial_grad_norm,
             snapshot_path=str(path) if path and path.exists() else None,
         )
-
-    def state_dict(self) -> dict[str, Any]:
-        """Copy the state between two epochs. Weights go by their places in the net."""
-        weights, previous = self.net.weights(), self.previous_weights
-        kept = {"start": self.start, "best": self.best, "last": self.last}
-        return {
-            "net": self.net.save().copy(),
-            "epochs": list(self.epochs),
-            "kept": {name: (k.epoch, k.score, k.snapshot.state()) for name, k in kept.items() if k},
-            "average": self.average and self.average.state_dict(weights),
-            **{name: copy.deepcopy(getattr(self, name)) for name in _PLAIN_FIELDS},
-            "previous_weights": previous and [previous.get(weight) for weight in weights],
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Make a fresh state go on from there. The rules read the records again."""
-        self.net = Net.restore(state["net"].copy())
-        for epoch in state["epochs"]:
-            self.epochs.append(epoch)
-            self.request_stop(self.monitor.update(epoch))
-        live, weights = self.net.snapshot(), self.net.weights()
-        for name, (number, score, values) in state["kept"].items():
-            live.restore(values)
-            setattr(self, name, self._take(name, number, score))
-        live.restore()
-        vars(self).update({name: copy.deepcopy(state[name]) for name in _PLAIN_FIELDS})
-        if state["average"]:
-            self.average = Average.from_state_dict(state["average"], weights)
-        if state["previous_weights"]:
-            pairs = zip(weights, state["previous_weights"], strict=True)
-            self.previous_weights = {weight: old for weight, old in pairs if old is not None}

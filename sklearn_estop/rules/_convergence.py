@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ._record import Epoch, StopReason
-from ._rule import Rule, is_count, is_number, require, state
+from ._rule import Rule, counted, is_count, is_number, require, state
 
 # Multiples of an untrained model's loss. Adam can spike a thousandfold and recover.
 _EXPLODED = 1e4
@@ -31,6 +31,8 @@ class Divergence(Rule):
 
     def fires(self, epoch: Epoch) -> bool:
         growth = epoch.loss_growth or 0.0
+        if not epoch.is_whole_epoch:  # a few steps may spike
+            return not epoch.finite
         self._raised = [*self._raised, growth][-_RAISED_EPOCHS:] if _is_raised(epoch) else []
         stuck = len(self._raised) == _RAISED_EPOCHS and growth > 0.99 * max(self._raised)
         return not epoch.finite or growth > _EXPLODED or stuck
@@ -53,6 +55,7 @@ class Tolerance(Rule):
 
     tol: float
     patience: int = 3
+    counts_epochs = True
     _subject: ClassVar[str]
     _value: float | None = state(default=None)
     _streak: int = state(default=0)
@@ -82,7 +85,7 @@ class Tolerance(Rule):
     def explain(self, epoch: Epoch) -> str:
         return (
             f"{self._subject} ({self._value:.3g}) stayed below {self.name}={self.tol:g} "
-            f"for {self._streak} epoch{'s' * (self._streak != 1)}"
+            f"for {counted(self._streak, 'epoch')}"
         )
 
 
@@ -147,7 +150,7 @@ class ParamTol(Tolerance):
 
 @dataclass
 class MaxTime(Rule):
-    """Stop after the first epoch that ends `seconds` or more into the fit."""
+    """Stop after the first step that ends `seconds` or more into the fit."""
 
     seconds: float
     name = StopReason.MAX_TIME
@@ -168,6 +171,7 @@ class MaxIter(Rule):
 
     epochs: int
     name = StopReason.MAX_ITER
+    counts_epochs = True
 
     def __post_init__(self) -> None:
         require(is_count(self.epochs), "epochs", self.epochs, "an int >= 1")

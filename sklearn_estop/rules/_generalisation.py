@@ -7,22 +7,22 @@ from statistics import fmean
 from typing import Literal
 
 from ._record import Epoch, StopReason
-from ._rule import Rule, is_count, is_number, require, state
+from ._rule import Rule, counted, is_count, is_number, require, state
 
 
 @dataclass
 class Patience(Rule):
-    """Stop after `patience` epochs in a row without a significant gain.
+    """Stop after `patience` checks in a row without a significant gain.
 
     Parameters
     ----------
     patience : int or "auto"
-        ``"auto"`` waits 20 epochs plus half the number of the last epoch that gained.
+        ``"auto"`` waits 20 checks plus half the number of the last check that gained.
     min_delta : float, default=0.0
         A gain is significant if it beats the last significant best by more than this.
     smoothing : float in [0, 1), default=0.0
         Watch ``s = smoothing * s + (1 - smoothing) * value`` in place of the value.
-        The epoch returned is still the best of the raw curve.
+        The check returned is still the best of the raw curve.
     """
 
     patience: int | Literal["auto"]
@@ -35,14 +35,14 @@ class Patience(Rule):
     _gained_at: int = state(default=0)
 
     def __post_init__(self) -> None:
-        counted = is_count(self.patience) or self.patience == "auto"
-        require(counted, "patience", self.patience, 'an int >= 1 or "auto"')
+        is_known = is_count(self.patience) or self.patience == "auto"
+        require(is_known, "patience", self.patience, 'an int >= 1 or "auto"')
         require(is_number(self.min_delta), "min_delta", self.min_delta, "a number >= 0")
         share = is_number(self.smoothing) and self.smoothing < 1
         require(share, "smoothing", self.smoothing, "a number in [0, 1)")
 
     def fires(self, epoch: Epoch) -> bool:
-        if epoch.number == 1:
+        if epoch.check == 1:
             self._to_beat = epoch.best_before
         score = epoch.score
         if self.smoothing and math.isfinite(score):
@@ -51,23 +51,22 @@ class Patience(Rule):
             self._smoothed = score
         gained = self._to_beat is None or score - self._to_beat > self.min_delta
         if gained and not math.isnan(score):
-            self._to_beat, self._gained_at = score, epoch.number
+            self._to_beat, self._gained_at = score, epoch.check
         return self.left(epoch) == 0
 
     def left(self, epoch: Epoch) -> int:
-        """Return how many more epochs may pass without a gain."""
+        """Return how many more checks may pass without a gain."""
         allowed = 20 + self._gained_at // 2 if self.patience == "auto" else self.patience
         return max(0, allowed - self.waited(epoch))
 
     def waited(self, epoch: Epoch) -> int:
-        """Return how many epochs have passed since the last gain."""
-        return epoch.number - self._gained_at
+        """Return how many checks have passed since the last gain."""
+        return epoch.check - self._gained_at
 
     def explain(self, epoch: Epoch) -> str:
         what = ("smoothed " if self.smoothing else "") + epoch.monitored[0]
         margin = f" by more than {self.min_delta:g}" if self.min_delta else ""
-        waited = self.waited(epoch)
-        return f"the {what} had not improved{margin} for {waited} epoch{'s' * (waited != 1)}"
+        return f"the {what} had not improved{margin} for {counted(self.waited(epoch), epoch.unit)}"
 
 
 @dataclass
@@ -108,7 +107,7 @@ class _LossRatio(Rule):
         loss = self._positive(epoch.valid_loss, "validation", epoch)
         self._lowest = min(self._lowest, loss)
         self._figure = self._measure(100 * (loss / self._lowest - 1), epoch)
-        return epoch.number % self.strip == 0 and self._figure > self.alpha
+        return epoch.check % self.strip == 0 and self._figure > self.alpha
 
     def explain(self, epoch: Epoch) -> str:
         return f"the {self.name.replace('_', ' ')} of {self._figure:.4g} exceeded {self.alpha:g}"
@@ -130,7 +129,7 @@ class _LossRatio(Rule):
 class GeneralizationLoss(_LossRatio):
     """Prechelt's GL: the validation loss is over `alpha` percent above its lowest so far.
 
-    Checked every `strip` epochs. Needs positive losses.
+    Judged every `strip` checks. Needs positive losses.
     """
 
     name = StopReason.GENERALIZATION_LOSS
@@ -144,8 +143,8 @@ class GeneralizationLoss(_LossRatio):
 class ProgressQuotient(_LossRatio):
     """Prechelt's PQ: ``GL / P > alpha``, which forgives a rise while training still moves fast.
 
-    ``P = 1000 * (mean / min - 1)`` of the strip's training losses. Checked every `strip`
-    epochs. Needs positive losses.
+    ``P = 1000 * (mean / min - 1)`` of the strip's training losses. Judged every `strip`
+    checks. Needs positive losses.
     """
 
     name = StopReason.PROGRESS_QUOTIENT
@@ -165,7 +164,7 @@ class ProgressQuotient(_LossRatio):
 class SuccessiveIncreases(Rule):
     """Prechelt's UP: the validation loss rose from one strip's end to the next, `n` times running.
 
-    A strip is `strip` epochs.
+    A strip is `strip` checks.
     """
 
     n: int
@@ -180,11 +179,12 @@ class SuccessiveIncreases(Rule):
         require(is_count(self.strip), "strip", self.strip, "an int >= 1")
 
     def fires(self, epoch: Epoch) -> bool:
-        if epoch.number % self.strip or epoch.valid_loss is None:
+        if epoch.check % self.strip or epoch.valid_loss is None:
             return False
         self._rises = self._rises + 1 if epoch.valid_loss > self._previous else 0
         self._previous = epoch.valid_loss
         return self._rises >= self.n
 
     def explain(self, epoch: Epoch) -> str:
-        return f"the validation loss rose over {self._rises} strips of {self.strip} epochs in a row"
+        strips = f"{self._rises} strips of {counted(self.strip, epoch.unit)}"
+        return f"the validation loss rose over {strips} in a row"

@@ -5,16 +5,17 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from ._convergence import Divergence, Tolerance
+from ._convergence import Divergence, MaxTime, Tolerance
 from ._generalisation import Patience
 from ._record import Epoch, Stop, StopReason, strongest
 from ._rule import Rule, is_count, require
 
 BUDGETS = (StopReason.MAX_TIME, StopReason.MAX_ITER)
+_OF_WHOLE_EPOCHS = {"grad_norm", "grad_ratio", "param_change"}
 
 
 class Monitor:
-    """Shows each epoch of one run to its own copies of the rules."""
+    """Shows each record of one run to its own copies of the rules."""
 
     def __init__(self, rules: Iterable[Rule], min_iter: int = 0) -> None:
         self._rules = [copy.deepcopy(rule) for rule in rules]
@@ -24,28 +25,35 @@ class Monitor:
         self._measured = [(r, list[float]()) for r in self._rules if isinstance(r, Tolerance)]
         self.needs = {field for rule in self._rules for field in rule.needs}
         self.has_only_budgets = all(rule.name in BUDGETS for rule in self._rules)
+        limits = (rule.seconds for rule in self._rules if isinstance(rule, MaxTime))
+        self.max_time = min(limits, default=math.inf)
 
-    def update(self, epoch: Epoch) -> Stop | None:
+    def update(self, *records: Epoch) -> Stop | None:
+        return strongest([self._read(record) for record in records])
+
+    def _read(self, epoch: Epoch) -> Stop | None:
         if self._divergence.fires(epoch):
             return Stop(StopReason.DIVERGED, self._divergence.explain(epoch))
-        # Every rule reads every epoch, during the warm-up too, to keep its count.
-        fired = [rule for rule in self._rules if rule.fires(epoch)]
-        for tolerance, values in self._measured:
+        # The rules read during the warm-up too, to keep their counts.
+        fired = [rule for rule in self._rules if _reads(rule, epoch) and rule.fires(epoch)]
+        for tolerance, values in self._measured if epoch.is_whole_epoch else ():
             values.append(tolerance.value)
         return strongest(
             Stop(StopReason.named(rule.name or type(rule).__name__), rule.explain(epoch))
             for rule in fired
-            if epoch.number >= self._min_iter or rule.name in BUDGETS
+            if epoch.progress >= self._min_iter or rule.name in BUDGETS
         )
 
-    def patience_left(self, epoch: Epoch) -> int | None:
-        left = [rule.left(epoch) for rule in self._patiences]
-        return max(min(left), self._min_iter - epoch.number) if left else None
+    def patience_left(self, check: Epoch) -> int | None:
+        """Return the checks that may yet pass without a gain."""
+        left = [rule.left(check) for rule in self._patiences]
+        warm_up = math.ceil((self._min_iter - check.progress) * check.check / check.progress)
+        return max(min(left), warm_up) if left else None
 
-    def waited(self, epoch: Epoch) -> int:
-        """Return the epochs since the last gain, for the patience that is nearest its end."""
-        nearest = min(self._patiences, key=lambda rule: rule.left(epoch), default=None)
-        return 0 if nearest is None else nearest.waited(epoch)
+    def waited(self, check: Epoch) -> int:
+        """Return the checks since the last gain, for the patience that is nearest its end."""
+        nearest = min(self._patiences, key=lambda rule: rule.left(check), default=None)
+        return 0 if nearest is None else nearest.waited(check)
 
     def measures(self, n_epochs: int) -> dict[str, tuple[list[float], float]]:
         """Return each tolerance's figures and its value, by name. Unread epochs are NaN."""
@@ -53,6 +61,13 @@ class Monitor:
             str(rule.name): (values + [math.nan] * (n_epochs - len(values)), rule.tol)
             for rule, values in self._measured
         }
+
+
+def _reads(rule: Rule, record: Epoch) -> bool:
+    if isinstance(rule, MaxTime):
+        return True
+    counts_epochs = rule.counts_epochs or not _OF_WHOLE_EPOCHS.isdisjoint(rule.needs)
+    return record.is_whole_epoch if counts_epochs else record.is_check
 
 
 def as_rules(rules: Rule | Iterable[Rule] | None) -> list[Rule]:
@@ -72,9 +87,9 @@ class Replay:
     Attributes
     ----------
     n_iter : int
-        Epochs read.
+        Checks read, which are epochs unless the fit checked within them.
     best_iter : int or None
-        The epoch, from 1, with the lowest finite loss among those.
+        The check, from 1, with the lowest finite loss among those.
     stop_reason : StopReason or None
         ``None`` if nothing fired.
     """
@@ -91,17 +106,17 @@ def replay(
     *,
     min_iter: int = 0,
 ) -> Replay:
-    """Run rules over a recorded curve, as a fit would.
+    """Run rules over a recorded curve, as a fit would. Each value is one check.
 
     Parameters
     ----------
     rules : Rule or list of Rule
-    valid_loss : array-like of shape (n_epochs,)
+    valid_loss : array-like of shape (n_checks,)
         Lower is better: negate a score. A loss that is not finite ends in ``"diverged"``.
-    train_loss : array-like of shape (n_epochs,), optional
+    train_loss : array-like of shape (n_checks,), optional
         For `Tol` and `ProgressQuotient`.
     min_iter : int, default=0
-        The warm-up, as in the estimators.
+        The warm-up, in checks.
 
     Examples
     --------
@@ -112,11 +127,11 @@ def replay(
     require(is_count(min_iter, 0), "min_iter", min_iter, "an int >= 0")
     monitor = Monitor(as_rules(rules), min_iter)
     curves = {"valid_loss": [float(loss) for loss in valid_loss]}
-    n_epochs = len(curves["valid_loss"])
+    n_checks = len(curves["valid_loss"])
     if train_loss is not None:
         curves["train_loss"] = [float(loss) for loss in train_loss]
-        if (length := len(curves["train_loss"])) != n_epochs:
-            raise ValueError(f"valid_loss has {n_epochs} epochs, but train_loss has {length}.")
+        if (length := len(curves["train_loss"])) != n_checks:
+            raise ValueError(f"valid_loss has {n_checks} values, but train_loss has {length}.")
     if missing := monitor.needs - curves.keys():
         raise ValueError(f"The rules read {sorted(missing)}, but replay got only {list(curves)}.")
 
@@ -128,4 +143,4 @@ def replay(
             best_iter, best_score = epoch.number, epoch.score
         if stop := monitor.update(epoch):
             return Replay(epoch.number, best_iter, stop.reason)
-    return Replay(n_epochs, best_iter, None)
+    return Replay(n_checks, best_iter, None)

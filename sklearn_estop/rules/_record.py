@@ -1,4 +1,4 @@
-"""What is known about an epoch, and the names of the ways a fit ends."""
+"""What is known about a check or an epoch, and the names of the ways a fit ends."""
 
 import math
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from typing import Any
 class StopReason(StrEnum):
     """Why a fit ended. Members equal their strings: ``reason == "patience"``.
 
-    Where several fire in one epoch, the first listed wins. `TARGET`, Prechelt's three and a user's
+    Where several fire at once, the first listed wins. `TARGET`, Prechelt's three and a user's
     own rules share a rank: among them, the order in ``rules`` decides.
     """
 
@@ -64,18 +64,18 @@ def _rank(stop: Stop) -> int:
 
 @dataclass(frozen=True)
 class Epoch:
-    """One epoch's record. Whatever was not measured is ``None``.
+    """The record of a check, which is mostly of one epoch. Whatever was not measured is ``None``.
 
     Attributes
     ----------
     number : int
-        Counts from 1 in each call of ``fit``.
+        The epoch that was last begun. It counts from 1 in each call of ``fit``.
     train_loss, valid_loss : float or None
-        Weighted mean losses, in the units of y.
+        Weighted mean losses, in the units of y. The training loss is since the last check.
     valid_score : float or None
         The scorer's value; ``None`` under ``scoring="loss"``.
     best_before : float or None
-        The highest `score` before this epoch, that of a warm start's weights included.
+        The highest `score` before this check, that of a warm start's weights included.
     grad_norm, grad_ratio : float or None
         The full-data gradient norm, and its ratio to that of the initial weights.
     param_change : float or None
@@ -85,11 +85,20 @@ class Epoch:
     weights_finite : bool
         Whether no trained weight is NaN or infinite.
     lr : float or None
-        The step size at the start of the epoch.
+        The step size when training went on after the last check.
     seconds, elapsed : float
-        Time taken by this epoch, and since ``fit`` was called.
+        Time since the last check, and since ``fit`` was called.
     least_loss : float
         The training loss of perfect predictions, which is not zero under a Poisson loss.
+    check, step : int
+        The checks and the optimizer's steps of this call so far. `check` defaults to `number`.
+    progress : float
+        The epochs done, with the share of one that is under way. It defaults to `number`.
+    constant_loss : float or None
+        The validation loss of a model that ignores X.
+    is_check, is_whole_epoch : bool
+        Both hold unless checks and epochs differ. Then the end of each epoch has a record of its
+        own, with the figures of that epoch, for the rules that count epochs.
     """
 
     number: int
@@ -106,10 +115,25 @@ class Epoch:
     seconds: float = 0.0
     elapsed: float = 0.0
     least_loss: float = 0.0
+    check: int = 0
+    step: int = 0
+    progress: float = 0.0
+    constant_loss: float | None = None
+    is_check: bool = True
+    is_whole_epoch: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("check", "progress"):
+            object.__setattr__(self, name, getattr(self, name) or self.number)
+
+    @property
+    def unit(self) -> str:
+        """What a count of checks is called in a message."""
+        return "epoch" if self.check == self.progress else "check"
 
     @property
     def monitored(self) -> tuple[str, float]:
-        """The name and value of what picks the best epoch."""
+        """The name and value of what picks the best check."""
         if self.valid_score is not None:
             return "validation score", self.valid_score
         if self.valid_loss is not None:
@@ -129,6 +153,6 @@ class Epoch:
 
     @property
     def is_best(self) -> bool:
-        """Whether this is the best epoch so far. On a tie the earlier one stays."""
+        """Whether this is the best check so far. On a tie the earlier one stays."""
         usable = self.finite and not math.isnan(self.score)
         return usable and (self.best_before is None or self.score > self.best_before)

@@ -21,14 +21,18 @@ class Rule(ABC):
     needs : tuple of str
         Fields of `Epoch` that the rule reads. Naming ``"grad_ratio"`` or ``"param_change"``
         has them measured; naming ``"valid_loss"`` refuses a fit without validation rows.
+    counts_epochs : bool
+        Read the end of each epoch in place of each check. Naming ``"grad_ratio"``,
+        ``"grad_norm"`` or ``"param_change"`` in `needs` implies it.
     """
 
     name: str = ""
     needs: ClassVar[tuple[str, ...]] = ()
+    counts_epochs: ClassVar[bool] = False
 
     @abstractmethod
     def fires(self, epoch: Epoch) -> bool:
-        """Read the next epoch, and say whether to stop after it."""
+        """Read the next record, and say whether to stop after it."""
 
     def explain(self, epoch: Epoch) -> str:
         """Give the figures that made the rule fire, as a clause for ``stop_message_``."""
@@ -39,6 +43,10 @@ class Rule(ABC):
 def state(**default: Any) -> Any:
     """Declare a dataclass field that holds a run's progress rather than a setting."""
     return field(init=False, repr=False, compare=False, **default)
+
+
+def counted(count: float, unit: str) -> str:
+    return f"{count:g} {unit}{'s' * (count != 1)}"
 
 
 def is_count(value: object, minimum: int = 1) -> bool:

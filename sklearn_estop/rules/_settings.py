@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from ._auto_patience import AutoPatience, Curve
 from ._convergence import AutoGradTol, GradTol, MaxIter, MaxTime, ParamTol, Tol
 from ._generalisation import Patience
 from ._monitor import Monitor
@@ -26,7 +27,12 @@ class StopSettings:
     max_time: float | None = None
     rules: tuple[Rule, ...] = ()
 
-    def monitor(self, validated: bool) -> Monitor:
+    @property
+    def counts_checks(self) -> bool:
+        """Whether any rule may be a count of checks, which a user means as epochs by default."""
+        return self.patience != "auto" or bool(self.rules)
+
+    def monitor(self, validated: bool, curve: Curve = Curve.STEERED) -> Monitor:
         chosen = list(self.rules)
         for rule in chosen:
             if "valid_loss" in rule.needs and not validated:
@@ -34,7 +40,9 @@ class StopSettings:
                     f"The rule {rule!r} reads the validation loss, but this fit holds no rows out. "
                     "Set validation_fraction, pass X_val, or remove the rule."
                 )
-        if validated and self.patience is not None:
+        if validated and self.patience == "auto":
+            chosen.insert(0, AutoPatience("auto", self.min_delta, curve=curve))
+        elif validated and self.patience is not None:
             chosen.insert(0, Patience(self.patience, self.min_delta))
         if self.grad_tol == "auto" and not validated:
             chosen.append(AutoGradTol(_AUTO_GRAD_TOL, self.tol_patience))

@@ -77,13 +77,22 @@ def steers_steps(callback: Callback) -> bool:
     return is_scheduler or any(listens(callback, hook, True) for hook in BATCH_HOOKS)
 
 
+def may_steer(callbacks: list[Any]) -> bool:
+    """Whether any may change the course of training later on. They are as the user gave them."""
+    items = (item[1] if isinstance(item, tuple | list) else item for item in callbacks)
+    kinds = (item if isinstance(item, type) else type(item) for item in items)
+    steering = builtin.LRScheduler, builtin.ParamMapper
+    return any(issubclass(kind, steering) or not _is_builtin(kind) for kind in kinds)
+
+
 def may_edit_weights(callback: Callback) -> bool:
-    return not _is_builtin(callback) or isinstance(callback, builtin.ParamMapper)
+    return not _is_builtin(type(callback)) or isinstance(callback, builtin.ParamMapper)
 
 
 def may_change_the_net_between_batches(callback: Callback) -> bool:
-    return not _is_builtin(callback) and any(listens(callback, hook, True) for hook in BATCH_HOOKS)
+    is_own = not _is_builtin(type(callback))
+    return is_own and any(listens(callback, hook, True) for hook in BATCH_HOOKS)
 
 
-def _is_builtin(callback: Callback) -> bool:
-    return type(callback).__module__.startswith("skorch.callbacks")
+def _is_builtin(kind: type) -> bool:
+    return kind.__module__.startswith("skorch.callbacks")

@@ -1,6 +1,7 @@
 """The skorch net: builds the module, criterion and optimizer, runs batches, talks to callbacks."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from operator import mul
@@ -16,7 +17,7 @@ from ..._model.build import build_part
 from ..._model.copying import rebound
 from ..._model.head import Head
 from ..._model.inputs import InputSpec
-from ..._model.snapshot import Snapshot
+from ..._model.snapshot import Snapshot, leaving_no_trace
 from ..._own_code import has_own_code
 from ..._storage.plain import optimizer_state
 from ...rules._record import Stop, StopReason
@@ -27,6 +28,7 @@ from ..loss import Loss, default_criterion, n_outputs_for
 from ..optimizers import build_optimizer, has_modes, load_groups, load_moments
 from ..pinned_norms import norms_in_eval_mode, pin_norms
 from ..settings import NetSettings
+from ..tally import Tally
 from .callbacks import copy_callbacks, needs_batch_rows, reads_batches, rebind_schedulers
 from .portable import portable
 from .predicting import PredictingNet
@@ -80,7 +82,7 @@ class Net(PredictingNet):
         criterion, default = self.criterion_, self._our_criterion()().eval()
         is_default = type(criterion) is type(default) and vars(criterion) == vars(default)
         routed = self.settings_.routed
-        added = {name: value for name, value in vars(self).items() if self._is_added(name)}
+        added = {name: value for name, value in vars(self).items() if self.is_added(name)}
         return SavedNet(
             predictor=self.predictor,
             settings=self.settings_,
@@ -117,7 +119,7 @@ class Net(PredictingNet):
         net = cls.build(settings, inputs, old.head, saved.n_features, saved.n_rows, ready)
         net.history, net.batch_size = History(saved.history), saved.batch_size
         for name, value in saved.attributes.items():
-            if net._is_added(name) and name.partition("__")[0] not in changed:
+            if net.is_added(name) and name.partition("__")[0] not in changed:
                 setattr(net, name, value)
 
         optimizer, weights = net.optimizer_, net.weights()
@@ -137,7 +139,7 @@ class Net(PredictingNet):
             optimizer.load_state_dict(optimizer.state_dict())  # follows the weights
         return net
 
-    def _is_added(self, name: str) -> bool:
+    def is_added(self, name: str) -> bool:
         return name not in self.built_ and not name.startswith("callbacks__")
 
     def __getstate__(self) -> dict[str, Any]:
@@ -255,6 +257,20 @@ class Net(PredictingNet):
         if has_modes(self.optimizer_):
             getattr(self.optimizer_, "train" if training else "eval")()
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave training in mid-epoch, and go back as if nothing had happened."""
+        parts = [part for part in (self.module_, self.criterion_) if isinstance(part, nn.Module)]
+        modes = [(layer, layer.training) for part in parts for layer in part.modules()]
+        # A change of mode may round the weights, as where it merges an adapter into them.
+        with leaving_no_trace(self.module_, self.criterion_):
+            self.set_optimizer_mode(training=False)
+            yield
+            self.set_optimizer_mode(training=True)
+            self.set_mode(training=True)
+        for layer, mode in modes:
+            layer.training = mode
+
     def snapshot(self) -> Snapshot:
         return Snapshot(self.module_, self.criterion_)
 
@@ -276,11 +292,11 @@ class Net(PredictingNet):
         loss: Loss,
         training: bool,
         observed: bool = True,
-    ) -> tuple[float, float]:
+    ) -> Tally:
         """Stand in for `run_single_epoch`, with only the bookkeeping that a callback needs.
 
         `step` returns the loss, as a float or on a GPU as a tensor, and the module's output.
-        Batches of no epoch are not `observed`. Returns the mean loss, and the first batch's.
+        Batches of no epoch are not `observed`. An epoch may come in several calls.
         """
         prefix = "train" if training else "valid"
         callbacks, unit = self.callbacks_ if observed else [], loss.units.factor or 1.0
@@ -307,14 +323,11 @@ class Net(PredictingNet):
                     "on_batch_end", loss=torch.as_tensor(unit * value), y_pred=output, **seen
                 )
         if observed:
-            self.history.record(f"{prefix}_batch_count", len(sizes))
-        if torch.is_tensor(losses[0]):
+            count = f"{prefix}_batch_count"
+            self.history.record(count, self.history[-1].get(count, 0) + len(sizes))
+        if losses and torch.is_tensor(losses[0]):
             losses = torch.stack(losses).tolist()
             rows = self.history[-1]["batches"][-len(losses) :] if watched else []
             for row, value in zip(rows, losses, strict=False):
                 row[f"{prefix}_loss"] = unit * value
-        if not sum(sizes):
-            raise ValueError(f"No position has a label in the {prefix} rows: all of y is -100.")
-        totals = losses if loss.sums else map(mul, losses, sizes)
-        first = losses[0] * unit / (max(1, sizes[0]) if loss.sums else 1)
-        return unit * sum(totals) / sum(sizes), first
+        return Tally(losses if loss.sums else list(map(mul, losses, sizes)), sizes, unit)

@@ -1,0 +1,53 @@
+"""Says after which steps the weights are checked. It goes by sizes, and never by a clock."""
+
+import math
+from dataclasses import dataclass
+
+from .auto.defaults import count_weights
+from .batches import Batches
+from .settings import Settings
+from .skorch.callbacks import may_edit_weights
+from .skorch.net import Net
+
+# A validation row costs a third of a training row, so checks add a seventh to training at most.
+_TRAINED_ROWS_PER_VALIDATED = 2.5
+_LEAST_STEPS, _LEAST_WORK = 50, 1e9  # between two checks; work is rows times weights
+_MOST_CHECKS = 16
+
+
+@dataclass(frozen=True)
+class Cadence:
+    """A check `every` so many steps, or else `per_epoch` of them, the last at the epoch's end."""
+
+    epoch_steps: int
+    every: int | None = None
+    per_epoch: int = 1
+
+    @property
+    def is_by_epoch(self) -> bool:
+        return self.every is None and self.per_epoch == 1
+
+    def steps_to_check(self, in_run: int, in_epoch: int) -> float:
+        """Count the steps up to the next check, unless that is at the end of the epoch."""
+        if self.every:
+            return self.every - in_run % self.every
+        marks = (self.epoch_steps * part // self.per_epoch for part in range(1, self.per_epoch))
+        return next((mark - in_epoch for mark in marks if mark > in_epoch), math.inf)
+
+
+def choose_cadence(
+    settings: Settings, net: Net, train: Batches, valid: Batches | None, epoch_steps: int
+) -> Cadence:
+    if not isinstance(settings.check_every, str):
+        return Cadence(epoch_steps, every=int(settings.check_every))
+    # A callback may put a constraint on the weights, which holds only at the end of an epoch.
+    may_edit = any(may_edit_weights(callback) for _, callback in net.callbacks_)
+    if settings.check_every == "epoch" or valid is None or may_edit:
+        return Cadence(epoch_steps)
+    affordable = min(
+        len(train) / (_TRAINED_ROWS_PER_VALIDATED * len(valid)),
+        len(train) * count_weights(net.module_) / _LEAST_WORK,
+        epoch_steps / _LEAST_STEPS,
+        _MOST_CHECKS,
+    )
+    return Cadence(epoch_steps, per_epoch=max(1, int(affordable)))

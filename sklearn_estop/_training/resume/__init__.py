@@ -1,0 +1,1 @@
+"""Keeps a run on disk, and lets a later call go on from it."""
