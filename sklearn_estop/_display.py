@@ -34,9 +34,11 @@ class StoppingDisplay:
     stop_reason : str
         What ended the fit.
     patience_window : tuple of two ints, optional
-        The last epoch that gained, and the last that was spent waiting for another gain.
+        The last epoch or step that gained, and the last that was spent waiting for another gain.
     measures : dict, optional
-        By the name of a tolerance: its measure over the last epochs of `history`, and its value.
+        By the name of a tolerance: its measure over the last rows of `history`, and its value.
+    best_step : int, optional
+        With it, the axis shows ``history["step"]``, as it must where checks are not epochs.
 
     Attributes
     ----------
@@ -56,12 +58,14 @@ class StoppingDisplay:
         stop_reason: str,
         patience_window: tuple[int, int] | None = None,
         measures: Mapping[str, tuple[Sequence[float], float]] | None = None,
+        best_step: int | None = None,
     ) -> None:
         self.history = history
         self.best_iter = best_iter
         self.stop_reason = stop_reason
         self.patience_window = patience_window
         self.measures = measures or {}
+        self.best_step = best_step
 
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
@@ -84,14 +88,17 @@ class StoppingDisplay:
             )
         report = fitted._result().report
         assert report is not None
-        history, last = dict(report.history), len(report.history["epoch"])
+        history, epochs = dict(report.history), report.history["epoch"]
+        by_step = epochs != list(range(1, len(epochs) + 1)) and report.best_step is not None
+        places = [0, *history["step" if by_step else "epoch"]]
         if not report.scored:
             history.pop("valid_score", None)  # it only mirrors valid_loss
         return cls(
             history=history,
             best_iter=report.best_iter,
             stop_reason=StopReason.named(report.reason),
-            patience_window=(last - report.waited, last) if report.waited else None,
+            best_step=report.best_step if by_step else None,
+            patience_window=(places[-1 - report.waited], places[-1]) if report.waited else None,
             measures={
                 name: (list(values), tolerance)
                 for name, (values, tolerance) in report.measures.items()
@@ -169,7 +176,13 @@ class StoppingDisplay:
         self.figure_ = self.ax_.figure
         return self
 
-    _x_label = "Epoch"
+    @property
+    def _unit(self) -> str:
+        return "epoch" if self.best_step is None else "step"
+
+    @property
+    def _x_label(self) -> str:
+        return self._unit.capitalize()
 
     def _panels(self) -> list[Any]:
         panels = [self._draw_losses]
@@ -189,7 +202,7 @@ class StoppingDisplay:
         if losses.size and 0 < 30 * losses.min() < losses.max():
             ax.set_yscale("log")
         self._mark_stop(ax)
-        title = f"Stopped after epoch {self.history['epoch'][-1]}: {self.stop_reason}"
+        title = f"Stopped after {self._unit} {self.history[self._unit][-1]}: {self.stop_reason}"
         ax.set_title(title, parse_math=False)
         ax.set_ylabel("Loss")
         ax.legend()
@@ -209,12 +222,12 @@ class StoppingDisplay:
         ax.legend(title="dashed: tolerance", fontsize="small", title_fontsize="small")
 
     def _draw_curve(self, ax: "Axes", values: Sequence[float], **style: Any) -> None:
-        epochs = self.history["epoch"][-len(values) :]
-        ax.plot(epochs, values, marker="." if len(values) < 15 else "", **style)
+        places = self.history[self._unit][-len(values) :]
+        ax.plot(places, values, marker="." if len(values) < 15 else "", **style)
 
     def _mark_stop(self, ax: "Axes") -> None:
-        label = f"returned: epoch {self.best_iter}"
-        ax.axvline(self.best_iter, color="0.2", linestyle=":", label=label)
+        best = self.best_iter if self.best_step is None else self.best_step
+        ax.axvline(best, color="0.2", linestyle=":", label=f"returned: {self._unit} {best}")
         if self.patience_window is not None:
             ax.axvspan(*self.patience_window, color="0.5", alpha=0.15, lw=0, label="patience")
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import warnings
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
@@ -21,6 +22,7 @@ from torch.utils.data import Dataset, IterableDataset
 
 from sklearn_estop import EarlyStoppingClassifier, EarlyStoppingRegressor, EarlyStoppingSearchCV
 from sklearn_estop._estimators.run import Run
+from sklearn_estop._training.step import Step
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -352,3 +354,33 @@ class Watched(nn.Module):
     def forward(self, x):
         self.note((self.training, x.detach().clone()))
         return self.inner(x)
+
+
+class Killed(BaseException):
+    """Nothing is saved on its way out, so it leaves on disk what a signal would."""
+
+
+def _kill():
+    raise Killed
+
+
+@contextmanager
+def counting_steps(acts_after=None, action=_kill):
+    """Yield a list that grows with each step, and act once it has that many."""
+    steps, take = [], Step.__call__
+
+    def counted(step, batch):
+        if len(steps) == acts_after:
+            action()
+        steps.append(len(batch.y))
+        return take(step, batch)
+
+    with mock.patch.object(Step, "__call__", counted):
+        yield steps
+
+
+def outcome(fitted):
+    """All that a fit tells, apart from its times."""
+    history = {name: column for name, column in fitted.history_.items() if name != "seconds"}
+    told = fitted.stop_message_, fitted.n_iter_, fitted.n_steps_, fitted.best_step_, history
+    return repr(told), fitted.net_.history[:, "train_loss"], state_of(fitted.module_)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from html import escape
 from typing import Any, Self
 
@@ -24,6 +25,7 @@ from .._training.skorch.callbacks import copy_callbacks
 from .._training.skorch.net import Net
 from .._training.skorch.portable import portable
 from .._warnings import warn
+from ..rules import StopReason
 from ..rules._settings import StopSettings
 from . import reading, sklearn_callbacks
 from .fit import ATTRIBUTES, Fit
@@ -67,7 +69,7 @@ class BaseEarlyStopping(BaseEstimator):
         """Train until a rule fires, and keep the best weights.
 
         After Ctrl-C or an exception in mid-training, the estimator holds this fit's best weights
-        so far. If no check was completed, it stays as it was.
+        so far. Before the first check, an earlier fit stays as it was.
 
         Parameters
         ----------
@@ -102,7 +104,7 @@ class BaseEarlyStopping(BaseEstimator):
         if given is None and settings.validation_fraction is None:
             warn_of_unused_validation_settings(settings)
         run = Run(settings, earlier, reading.hold_out(settings, data, given, groups))
-        run.train(self._publish, self._hooks(run, takeover), self._holding)
+        run.train(partial(self._accept, run), self._hooks(run, takeover), self._holding)
         if takeover is None:  # a search warns for each of its candidates
             self._warn_if_unfinished(run)
         if settings.refit and run.state.validated and self.best_iter_:
@@ -135,7 +137,7 @@ class BaseEarlyStopping(BaseEstimator):
                     "scale_target=False)."
                 )
         run = Run(settings, earlier, data)
-        run.train(self._publish)
+        run.train(partial(self._accept, run))
         self._warn_if_unfinished(run)
         return self
 
@@ -148,6 +150,13 @@ class BaseEarlyStopping(BaseEstimator):
     def _warn_if_unfinished(self, run: Run) -> None:
         if report := self._result().report:
             warn_if_unfinished(report, run.state.checks, run.state.monitor, run.state.constant_loss)
+
+    def _accept(self, run: Run, fit: Fit) -> None:
+        """Calling off a fit that was begun by mistake must not cost the one before it."""
+        state = run.state
+        is_interrupted = state.stop is not None and state.stop.reason is StopReason.INTERRUPTED
+        if not (self._fitted and is_interrupted and not state.epochs and len(state.checks) == 1):
+            self._publish(fit)
 
     def _publish(self, fit: Fit) -> None:
         """Swap a fit in by one assignment, so that the estimator never mixes two."""

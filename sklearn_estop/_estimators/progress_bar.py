@@ -18,7 +18,7 @@ class ProgressBar(Hook):
         self._bar = tqdm(total=max_iter, bar_format=layout, miniters=0)
 
     def on_records(self, state: TrainState, records: Sequence[Epoch]) -> None:
-        if (check := records[0]).is_check:
+        if (check := records[-1]).is_check:
             self._bar.set_postfix_str(", ".join(_figures(state, check)), refresh=False)
         self._bar.update(check.number - self._bar.n)
 

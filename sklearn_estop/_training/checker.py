@@ -79,8 +79,8 @@ class Checker:
             epoch = replace(epoch, seconds=now - self._ended_at, elapsed=now - state.started)
             records = self._as_check_and_epoch(epoch, steps, now)
             with self.ctrl_c.held_back():
-                if epoch.is_check and records[0].finite:
-                    state.keep(records[0])
+                if epoch.is_check and records[-1].finite:
+                    state.keep(records[-1])
                 for record in records:
                     state.add(record)
                 if ends_epoch:
@@ -94,4 +94,4 @@ class Checker:
             return [epoch] if whole else []
         check = replace(epoch, train_loss=steps.mean, lr=steps.lr, is_whole_epoch=False)
         check = replace(check, seconds=now - self._checked_at)
-        return [check, replace(epoch, is_check=False)] if whole else [check]
+        return [replace(epoch, is_check=False), check] if whole else [check]

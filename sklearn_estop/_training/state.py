@@ -246,7 +246,7 @@ class TrainState:
             validated=self.validated,
             scored=last.valid_score is not None,
             waited=monitor.waited(last),
-            measures=monitor.measures(len(self.epochs)),
+            measures=monitor.measures(len(self.checks)),
             initial_grad_norm=self.initial_grad_norm,
             snapshot_path=str(path) if path and path.exists() else None,
         )

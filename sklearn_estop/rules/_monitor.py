@@ -36,7 +36,7 @@ class Monitor:
             return Stop(StopReason.DIVERGED, self._divergence.explain(epoch))
         # The rules read during the warm-up too, to keep their counts.
         fired = [rule for rule in self._rules if _reads(rule, epoch) and rule.fires(epoch)]
-        for tolerance, values in self._measured if epoch.is_whole_epoch else ():
+        for tolerance, values in self._measured if epoch.is_check else ():
             values.append(tolerance.value)
         return strongest(
             Stop(StopReason.named(rule.name or type(rule).__name__), rule.explain(epoch))
@@ -55,10 +55,10 @@ class Monitor:
         nearest = min(self._patiences, key=lambda rule: rule.left(check), default=None)
         return 0 if nearest is None else nearest.waited(check)
 
-    def measures(self, n_epochs: int) -> dict[str, tuple[list[float], float]]:
-        """Return each tolerance's figures and its value, by name. Unread epochs are NaN."""
+    def measures(self, n_checks: int) -> dict[str, tuple[list[float], float]]:
+        """Return by name each tolerance's latest figure at each check, or NaN, and its value."""
         return {
-            str(rule.name): (values + [math.nan] * (n_epochs - len(values)), rule.tol)
+            str(rule.name): (values + [math.nan] * (n_checks - len(values)), rule.tol)
             for rule, values in self._measured
         }
 

@@ -29,6 +29,8 @@ BAD = {
     "validation_fraction": [0, 1, 10, "0.1"],
     "validation_split": [0.2, "last", KFold],
     "scoring": ["acuracy", ["r2"], None],
+    "check_every": [0, 0.25, "step", None, True],
+    "resume": ["yes", None],
     "patience": [0, -1, 2.5, "5", True],
     "min_delta": [-0.1, None, np.inf],
     "min_iter": [-1, 1.5],

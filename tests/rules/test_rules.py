@@ -260,7 +260,7 @@ def test_ratios_say_that_they_need_positive_losses(rule):
         (lambda: rules.SuccessiveIncreases(0), "n=0"),
         (lambda: rules.replay([rules.Patience], [1]), "Rule instances"),
         (lambda: rules.replay(rules.Tol(0.1), [1]), "train_loss"),
-        (lambda: rules.replay([], [1], [1, 2]), "1 epochs, but train_loss has 2"),
+        (lambda: rules.replay([], [1], [1, 2]), "1 values, but train_loss has 2"),
     ],
 )
 def test_bad_arguments_are_named(call, message):

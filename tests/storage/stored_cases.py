@@ -136,6 +136,7 @@ NEW_IN_FORMAT_2 = {
         NUMBERS[:, None],
         np.where(NUMBERS > 0.9, -100, NUMBERS > 0),
     ),
+    "steps": (EarlyStoppingRegressor(check_every=2, **_BUILT_IN), NUMBERS, VALUES),
     "items": (
         EarlyStoppingRegressor(nn.Conv1d(1, 2, 1), collate_fn=np.stack, **_STOPS),
         list(NUMBERS[:, None]),

@@ -75,6 +75,7 @@ PLACES = {
     "epoch end": lambda action: {"callbacks": [At(8, action)]},
     "rule": lambda action: {"rules": [ActingRule(after(7, action))]},
 }
+STEP_AFTER_CTRL_C = {"module": 26, "scorer": 27, "epoch begin": 25}
 
 
 def assert_as_after_eight_epochs(estimator, reason, **params):
@@ -95,7 +96,13 @@ def test_the_best_weights_so_far_stay_reachable(averaging, place, action, raised
     estimator = regressor(weight_averaging=averaging, **NOISY).fit(*values(60, seed=2))
     with pytest.raises(raised):
         estimator.set_params(**PLACES[place](action)).fit(X, Y)
-    assert_as_after_eight_epochs(estimator, reason, weight_averaging=averaging)
+    if action is fail or place not in STEP_AFTER_CTRL_C:
+        assert_as_after_eight_epochs(estimator, reason, weight_averaging=averaging)
+        return
+    expected = regressor(weight_averaging=averaging, **NOISY | {"max_iter": 8}).fit(X, Y)
+    assert (estimator.stop_reason_, estimator.n_steps_) == (reason, STEP_AFTER_CTRL_C[place])
+    assert estimator.loss_curve_[:-1] == expected.loss_curve_
+    np.testing.assert_array_equal(estimator.predict(X), expected.predict(X))
 
 
 @pytest.mark.parametrize("place", ["epoch begin", "epoch end"])

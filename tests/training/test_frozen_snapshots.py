@@ -84,7 +84,7 @@ def test_running_and_restoring_move_no_frozen_weight(take, build, x):
 def test_a_fit_never_copies_a_frozen_weight(monkeypatch, tmp_path, on_disk, norm, callbacks):
     monkeypatch.setattr(onednn, "gains_here", private_api.has_onednn_linear)
     monkeypatch.setattr(onednn, "_MULTIPLICATIONS", 1)
-    places, take = set(), TrainState._take
+    places, take = set(), TrainState.take
 
     def noting(state, *arguments):
         kept = take(state, *arguments)
@@ -93,7 +93,7 @@ def test_a_fit_never_copies_a_frozen_weight(monkeypatch, tmp_path, on_disk, norm
         assert len((state.average and state.average._means) or []) in (0, 4 + 2 * norm)
         return kept
 
-    monkeypatch.setattr(TrainState, "_take", noting)
+    monkeypatch.setattr(TrainState, "take", noting)
     folder, module = tmp_path if on_disk else None, seeded(lambda: mostly_frozen(norm))
     estimator = regressor(module, weight_averaging=True, snapshot_dir=folder, callbacks=callbacks)
     gc.disable()  # the module must be an ordinary one without its help

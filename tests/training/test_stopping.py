@@ -162,8 +162,9 @@ def test_a_fit_stops_where_replay_does(rule, reason, words):
     assert words in estimator.stop_message_
 
 
-def test_automatic_patience_grows_with_the_best_epoch():
-    estimator = scripted([4, 3, 2, 1] + [2] * 30, patience="auto", batch_size=-1).fit(X, Y)
+def test_the_automatic_patience_of_the_rule_grows_with_the_best_epoch():
+    growing = [rules.Patience("auto")]
+    estimator = scripted([4, 3, 2, 1] + [2] * 30, rules=growing, batch_size=-1).fit(X, Y)
     assert_ended(estimator, "patience", 26, 4)
 
 

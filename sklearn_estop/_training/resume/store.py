@@ -78,7 +78,7 @@ class RunStore:
             return False
         monitor = self._settings.stop.monitor(state.validated, self._settings.curve)
         records = contents.records_in(saved)
-        return not any(monitor.update(record) for record in records if record.step < saved["steps"])
+        return not any(monitor.update(each) for each in records if each.step < saved["steps"])
 
     @property
     def next_save(self) -> float:
