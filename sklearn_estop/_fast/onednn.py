@@ -34,12 +34,12 @@ def gains_here() -> bool:
 
 
 def suits(module: nn.Module, x: Any) -> bool:
-    """Whether the module has products large enough on this batch."""
-    return (
-        _is_on(x)
-        and any(len(x) * weight.numel() >= _MULTIPLICATIONS for weight in module.parameters())
-        and is_plain(module)
-    )
+    """Whether the module is of stock layers, and has products large enough on this batch."""
+    return has_large_products(module, x) and is_plain(module)
+
+
+def has_large_products(module: nn.Module, x: Any) -> bool:
+    return _is_on(x) and any(len(x) * w.numel() >= _MULTIPLICATIONS for w in module.parameters())
 
 
 def suits_text_model(module: nn.Module, x: Any) -> bool:

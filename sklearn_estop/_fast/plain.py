@@ -6,7 +6,7 @@ from numbers import Number
 from torch import Tensor, nn
 
 from .._mlp import MLP
-from .private_api import available, has_hooks, is_compiled, own_tensors
+from .private_api import available, has_hooks, is_compiled, own_layers, own_tensors
 
 # Exact types: a subclass may have a forward of its own.
 _PLAIN = {
@@ -23,13 +23,17 @@ _LIBRARIES = "torch.nn.modules.", "transformers.", "peft."
 def is_plain(module: object) -> bool:
     if not (isinstance(module, nn.Module) and available()):
         return False
-    return all(
+    return all(map(is_plain_layer, module.modules()))
+
+
+def is_plain_layer(layer: nn.Module) -> bool:
+    """The same for one layer, whatever those inside it are."""
+    return (
         type(layer) in _PLAIN
         # A replaced or compiled forward, or a setting that can change in place.
         and not any(callable(value) or isinstance(value, Tensor) for value in vars(layer).values())
         and getattr(layer, "momentum", 0) is not None  # or BatchNorm counts batches in Python
         and not has_hooks(layer)
-        for layer in module.modules()
     )
 
 
@@ -43,17 +47,21 @@ def is_from_libraries(module: nn.Module) -> bool:
 
 
 def fingerprint(*modules: nn.Module) -> Hashable:
-    """All that decides which kernels plain modules run, and on which memory."""
+    """All that decides which kernels stock layers run, and on which memory."""
     return tuple(
         (
             layer,
-            *(value for value in vars(layer).values() if isinstance(value, Number | str | tuple)),
-            *(layer if isinstance(layer, nn.Sequential) else ()),
+            *(_settings(layer) if type(layer) in _PLAIN else ()),
+            *own_layers(layer).items(),
             *(tensor is None or _outline(tensor) for tensor in own_tensors(layer).values()),
         )
         for module in modules
         for layer in module.modules()
     )
+
+
+def _settings(layer: nn.Module) -> list[Hashable]:
+    return [value for value in vars(layer).values() if isinstance(value, Number | str | tuple)]
 
 
 def _outline(tensor: Tensor) -> Hashable:

@@ -211,6 +211,11 @@ def own_tensors(layer: nn.Module) -> dict[str, Tensor | None]:
     return {**layer._parameters, **layer._buffers}
 
 
+def own_layers(layer: nn.Module) -> dict[str, nn.Module | None]:
+    """The layers directly inside it, with the repeats that `named_children` leaves out."""
+    return layer._modules
+
+
 def gradient_hooks(weight: Tensor) -> list[tuple[Callable, Callable]]:
     """Pair each of a weight's hooks with the method that registers it. `deepcopy` drops them."""
     kinds: dict[Callable, Any] = {

@@ -26,7 +26,8 @@ _ONLY_MEMORY = {"empty", "empty_like", "_unsafe_view"}
 class Tape:
     """Calls `function` once; afterwards `play` refills `results` from other inputs.
 
-    `playable` is false if a tensor's value reached Python, where it may have steered a branch.
+    `playable` is false if a tensor's value reached Python, where it may have steered a branch,
+    or may have decided a shape.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class Tape:
 
     def _add(self, operator: Any, args: tuple, kwargs: dict, result: Any) -> None:
         name = operator.overloadpacket.__name__
+        self.playable &= torch.Tag.dynamic_output_shape not in operator.tags
         if operator.is_view or name in _ONLY_MEMORY or torch.Tag.inplace_view in operator.tags:
             self.playable &= torch.Tag.inplace_view not in operator.tags
             return

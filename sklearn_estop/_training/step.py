@@ -1,7 +1,7 @@
 """One training step, with the short cuts that are safe for this module and these callbacks."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -14,8 +14,10 @@ from .._fast import onednn
 from .._fast.adam import DirectAdam
 from .._fast.plain import fingerprint, is_plain
 from .._fast.private_api import intercepting
+from .._fast.proof import Proof, prove
 from .._fast.tape import Tape
 from .._model.head import main_output
+from .._model.snapshot import leaving_no_trace
 from .augment import augmented
 from .auto.defaults import keep_gates_fast
 from .average import Average
@@ -28,6 +30,7 @@ from .skorch.callbacks import listens, may_change_the_net_between_batches, needs
 from .skorch.net import Net
 
 _TAPE_AFTER_STEPS = 8  # recording costs about as much as 20 small steps
+_TAPE_AFTER_INTERCEPTED = 2  # for oneDNN, a step without a tape costs nearly as much as recording
 _TAPE_FLOATS = 2**25  # a tape holds all of a step's activations
 _NOTHING_TO_TRAIN = (
     "The loss does not depend on any trainable weight. Unfreeze a layer, and do not detach the "
@@ -59,13 +62,16 @@ class Step:
         self._shows_output = any(needs_batch_rows(c, True) for c in self._callbacks)
         self._may_edit = any(map(may_change_the_net_between_batches, self._callbacks))
         self._tapes: dict[Hashable, Tape] = {}
+        self._proof: Proof | None = None
         self._taped_for: Hashable = None
+        self._suits_onednn: dict[Hashable, bool] = {}
         self._sizes_seen: Counter[Hashable] = Counter()
         self._planned = self._has_stepped = False
 
     def begin_epoch(self) -> None:
         """Choose the short cuts afresh if a callback may have changed anything."""
-        if self._planned and not self._callbacks:
+        has_own_forward = self._proof is not None and not self._proof.is_of_stock_layers
+        if self._planned and not (self._callbacks or has_own_forward):
             return
         net, self._planned = self._net, True
         steady = not self._may_edit
@@ -79,14 +85,21 @@ class Step:
             raise ValueError(_NOTHING_TO_TRAIN)
         if self._average is not None:
             self._average.follow(self._trained)
-        parts = net.module_, net.criterion_
-        tapeable = steady and self._can_tape and not self._compiled and all(map(is_plain, parts))
-        taped_for = fingerprint(*parts) if tapeable else None
-        if taped_for != self._taped_for:
+        self._plan_tapes()
+        self._clear_grads()
+
+    def _plan_tapes(self) -> None:
+        """Drop the tapes if anything that they rest on has changed."""
+        module, criterion = self._net.module_, self._net.criterion_
+        may_tape = self._can_tape and not (self._may_edit or self._compiled) and is_plain(criterion)
+        held = self._proof is not None and self._proof.holds()
+        self._proof = prove(module) if may_tape else None
+        taped_for = fingerprint(module, criterion) if self._proof else None
+        if not held or taped_for != self._taped_for:
             self._taped_for = taped_for
             self._tapes.clear()
             self._sizes_seen.clear()
-        self._clear_grads()
+            self._suits_onednn.clear()
 
     def end_epoch(self) -> None:
         if self._scaling:
@@ -137,6 +150,8 @@ class Step:
 
     def _gradients(self, batch: Batch) -> tuple[Tensor, Any, Any]:
         """Leave the gradients in the weights. Return the loss, that to report, and the output."""
+        if self._proof and not self._proof.holds():  # `augment` or a scorer may set a flag
+            self._plan_tapes()
         if self._most_rows and batch.y.shape[0] > self._most_rows:
             return self._summed_gradients(batch)
         if (tape := self._tape_after(batch)) is not None:
@@ -178,9 +193,19 @@ class Step:
         net = self._net
         if net.inputs_.is_mixed:
             return False
-        if self._taped_for:
-            return onednn.suits(net.module_, batch.x)
-        return self._may_intercept and onednn.suits_text_model(net.module_, batch.x)
+        if self._proof is None or not isinstance(x := batch.x, Tensor):
+            return self._may_intercept and onednn.suits_text_model(net.module_, batch.x)
+        if (size := (x.shape, x.dtype)) not in self._suits_onednn:
+            self._suits_onednn[size] = onednn.has_large_products(net.module_, x) and (
+                self._proof.is_of_stock_layers or self._forward_is_playable(x)
+            )
+        return self._suits_onednn[size]
+
+    def _forward_is_playable(self, x: Tensor) -> bool:
+        """Without a tape to come, intercepting each kernel may cost more than oneDNN gains."""
+        module = self._net.module_
+        with leaving_no_trace(module), torch.random.fork_rng(devices=[]):
+            return not x.is_sparse and Tape(module, [x]).playable
 
     def _tape_after(self, batch: Batch) -> Tape | None:
         """Run the batch through its shape's tape, if it has or has now earned one."""
@@ -193,25 +218,36 @@ class Step:
             return tape
         self._sizes_seen[size] += 1
         small = len(batch.y) * self._net.inputs_.row_floats <= _TAPE_FLOATS
-        if self._sizes_seen[size] != _TAPE_AFTER_STEPS or batch.x.is_sparse or not small:
+        if batch.x.is_sparse or not small:
             return None
-        tape = Tape(self._differentiate, inputs, self._uses_onednn(batch))
-        if tape.playable:
+        uses_onednn = self._uses_onednn(batch)
+        wait = min(_TAPE_AFTER_STEPS, _TAPE_AFTER_INTERCEPTED) if uses_onednn else _TAPE_AFTER_STEPS
+        if self._sizes_seen[size] != wait:
+            return None
+        tape = Tape(self._differentiate, inputs, uses_onednn)
+        is_unchanged = fingerprint(self._net.module_, self._net.criterion_) == self._taped_for
+        is_copied = isinstance(tape.results[1], Tensor) or not self._shows_output
+        if tape.playable and is_unchanged and is_copied:
             self._tapes[size] = tape
         return tape
 
     def _differentiate(self, x: Tensor, y: Tensor, weight: Tensor | None = None) -> tuple[Any, ...]:
         loss, output = self._loss.of(self._net.module_, x, y, weight, training=True)
         grads = torch.autograd.grad(loss, self._trained, allow_unused=True)
-        # Fused kernels pair a weight's memory with its gradient's, whatever the strides.
-        laid_out = [
-            grad
-            if grad is None or grad.stride() == like.stride()
-            else torch.empty_like(like).copy_(grad)
-            for grad, like in zip(grads, self._trained, strict=True)
-        ]
-        return loss.detach(), output.detach(), laid_out
+        return loss.detach(), output, _as_backward_leaves(grads, self._trained)
 
     def _clear_grads(self) -> None:
         for _, weight in self._named_weights:
             weight.grad = None
+
+
+def _as_backward_leaves(grads: Sequence[Tensor | None], weights: list[Tensor]) -> list[Any]:
+    """Give each gradient its own memory, for clipping, and its weight's strides, for Adam."""
+    laid_out, taken = [], set()
+    for grad, weight in zip(grads, weights, strict=True):
+        if grad is not None:
+            if grad.stride() != weight.stride() or grad.untyped_storage() in taken:
+                grad = torch.empty_like(weight).copy_(grad)
+            taken.add(grad.untyped_storage())
+        laid_out.append(grad)
+    return laid_out
