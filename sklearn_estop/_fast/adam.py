@@ -1,6 +1,7 @@
 """Calls Adam's fused kernel without the Python around it."""
 
 from collections.abc import Callable
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -40,8 +41,8 @@ class DirectAdam:
             if position not in self._bound or self._bound[position][0] != active:
                 self._bound[position] = active, self._bind(group)
             if any(active):
-                with torch.no_grad():
-                    self._bound[position][1]([grad for grad in grads if grad is not None])
+                with private_api.below_autograd():
+                    self._bound[position][1](list(compress(grads, active)))
 
     def _bind(self, group: dict) -> Callable[[list[Tensor]], None]:
         weights = [weight for weight in group["params"] if weight.grad is not None]

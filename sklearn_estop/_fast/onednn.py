@@ -84,8 +84,23 @@ def product(operator: Any, args: Any, kwargs: dict) -> Callable[[], Tensor] | No
     if operator not in _PRODUCTS or kwargs:
         return None
     *bias, x, right = args
-    linear = x, right.t(), *bias
-    return partial(private_api.onednn_linear, *linear) if _is_large(*linear) else None
+    others = right.t(), *bias
+    if not _is_large(x, *others):
+        return None
+    if x.is_contiguous() or not x.t().is_contiguous():
+        return partial(private_api.onednn_linear, x, *others)
+    laid_out = _transposer(x.t())  # as for a weight's gradient
+    return lambda: private_api.onednn_linear(laid_out(), *others)
+
+
+def _transposer(matrix: Tensor) -> Callable[[], Tensor]:
+    """Return ``matrix.T.contiguous``, but several times as fast.
+
+    Torch transposes number by number, except to shuffle the channels of a pixel.
+    """
+    (rows, columns), size = matrix.shape, matrix.numel()
+    pixel = matrix.as_strided((1, size, 1, 1), (size, 1, size, size))
+    return lambda: torch.native_channel_shuffle(pixel, rows).view(columns, rows)
 
 
 def run(operator: Any, args: Any, kwargs: dict) -> Any:

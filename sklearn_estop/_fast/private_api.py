@@ -29,6 +29,8 @@ def available() -> bool:
     try:
         has_hooks(layer), is_compiled(layer), has_step_hooks(optimizer), _interceptor()
         changes_its_arguments(add), out_variant(add)
+        with below_autograd():
+            pass
     except (AttributeError, ImportError):
         return False
     return has_fused_kernels() and all(hasattr(torch, name) for name in _LIST_KERNELS)
@@ -60,6 +62,11 @@ def norm_each(tensors: list[Tensor]) -> list[Tensor]:
     return list(torch._foreach_norm(tensors) if available() else map(Tensor.norm, tensors))
 
 
+def below_autograd() -> AbstractContextManager:
+    """Like `no_grad`, but quicker to enter, and kernels skip autograd's layers altogether."""
+    return torch._C._AutoDispatchBelowADInplaceOrView()
+
+
 def intercepting(run: Callable[[Any, tuple, dict], Any]) -> AbstractContextManager:
     """Leave each kernel of this thread, the backward pass's too, to `run(operator, args, kw)`."""
     return _interceptor()(run)
@@ -89,8 +96,26 @@ def has_onednn_linear() -> bool:
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    operands = for_reading([weight, bias])
-    return torch.ops.mkldnn._linear_pointwise.default(x, *operands, "none", [], "")
+    if is_copy_on_write(weight) or (bias is not None and is_copy_on_write(bias)):
+        weight, bias = for_reading([weight, bias])
+    return torch.ops.mkldnn._linear_pointwise.default._op(x, weight, bias, "none", [], "")
+
+
+def move_into(target: Tensor) -> Callable[[Tensor], None]:
+    """Return a function that gives `target` and its views the values of a new tensor like it.
+
+    Where torch can, the two trade their memory, so the new tensor must not be used again.
+    """
+    storage: Any = target.untyped_storage()
+    can_trade = hasattr(storage, "_swap_data_ptr_") and storage.nbytes() == target.nbytes
+
+    def move(new: Tensor) -> None:
+        if can_trade and storage.resizable():  # or a NumPy array points into it
+            storage._swap_data_ptr_(new.untyped_storage())
+        else:
+            target.copy_(new)
+
+    return move
 
 
 @cache

@@ -49,9 +49,10 @@ class Tape:
             self._add(*call)
 
     def play(self, inputs: Sequence[Tensor]) -> None:
-        private_api.copy_each(self._inputs, list(inputs))
-        for kernel in self._kernels:
-            kernel()
+        with private_api.below_autograd():
+            private_api.copy_each(self._inputs, list(inputs))
+            for kernel in self._kernels:
+                kernel()
 
     def _add(self, operator: Any, args: tuple, kwargs: dict, result: Any) -> None:
         name = operator.overloadpacket.__name__
@@ -69,9 +70,11 @@ class Tape:
             self.playable = False
             return
         elif self._use_onednn and (product := onednn.product(operator, args, kwargs)):
-            kernel = partial(_run_and_copy, product, outputs)
+            kernel = partial(_run_and_move, product, private_api.move_into(outputs[0]))
         elif name in _BOUND_IN_TORCH and operator is not torch.ops.aten.sum.default:  # no `out`
             kernel = partial(getattr(torch, name), *args, **kwargs, out=outputs[0])
+        elif name == "ones_like":
+            kernel = partial(outputs[0].fill_, 1)
         elif name == "relu":
             kernel = partial(torch.clamp_min, args[0], 0, out=outputs[0])
         elif complete and _keeps_shape(name) and (variant := private_api.out_variant(operator)):
@@ -85,6 +88,10 @@ class Tape:
 def _keeps_shape(name: str) -> bool:
     # Losses that reduce use their output as scratch space of another shape.
     return not name.endswith(("_loss", "cross_entropy"))
+
+
+def _run_and_move(kernel: Callable[[], Tensor], move: Callable[[Tensor], None]) -> None:
+    move(kernel())
 
 
 def _run_and_copy(kernel: Callable[[], Any], outputs: Sequence[Tensor | None]) -> None:
