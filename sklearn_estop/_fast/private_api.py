@@ -53,9 +53,10 @@ def copy_each(targets: list[Tensor], sources: list[Tensor]) -> None:
 
 def lerp_each(targets: list[Tensor], ends: list[Tensor], share: float) -> None:
     if available() and targets:
-        return torch._foreach_lerp_(targets, ends, share)
+        with below_autograd():
+            return torch._foreach_lerp_(targets, ends, share)
     for target, end in zip(targets, ends, strict=True):
-        target.lerp_(end, share)
+        target.lerp_(end.detach(), share)
 
 
 def norm_each(tensors: list[Tensor]) -> list[Tensor]:

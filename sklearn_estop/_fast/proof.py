@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .plain import is_plain_layer
-from .private_api import available, has_hooks, own_tensors
+from .private_api import available, has_hooks, is_ordinary, own_tensors
 
 #: As functions of `torch` or `torch.nn.functional`, and as methods of a tensor.
 OPERATIONS = {
@@ -76,6 +76,8 @@ class Proof:
         self.is_of_stock_layers = not own
         for layer in own:
             _require(_is_called_as_usual(layer))
+            _require(all(t is None or is_ordinary(t) for t in own_tensors(layer).values()))
+        for layer in own:  # only now is it safe to read their attributes
             if type(layer) not in _CONTAINERS:
                 self._check_value(self._read(layer, "forward"))
 
@@ -158,8 +160,9 @@ class Proof:
         values = [self._read(layer, name) for layer in self._layers if hasattr(layer, name)]
         if name not in _ATTRIBUTES:
             _require(bool(values) and not hasattr(Tensor, name))
+        # Such as `to` and `append`. If one does change a layer, its fingerprint shows that.
+        of_torch = [getattr(kind, name, None) for kind in (nn.Sequential, nn.ModuleList)]
         for value in values:
-            of_torch = [getattr(kind, name, None) for kind in (nn.Sequential, nn.ModuleList)]
             if not (name in _ATTRIBUTES and getattr(value, "__func__", _MISSING) in of_torch):
                 self._check_value(value)
 

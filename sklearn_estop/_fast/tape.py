@@ -5,7 +5,7 @@ none of those, and no views either: a view of memory that never moves is taken o
 derives the gradients while the tape listens.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,10 @@ _BOUND_IN_TORCH = {
     *("add", "addcmul", "addmm", "baddbmm", "bmm", "cat", "clamp", "cos", "div", "mean", "mm"),
     *("mul", "neg", "sigmoid", "sin", "sub", "sum", "tanh"),
     *("_log_softmax", "_log_softmax_backward_data"),
+}
+_ELEMENTWISE = {
+    *("add", "mul", "relu", "sigmoid", "tanh"),
+    *("sigmoid_backward", "tanh_backward", "threshold_backward"),
 }
 _ONLY_MEMORY = {"empty", "empty_like", "_unsafe_view"}
 
@@ -45,8 +49,12 @@ class Tape:
 
         with private_api.intercepting(listen):
             self.results = function(*self._inputs)
-        for call in heard:
-            self._add(*call)
+        if any(tensor.layout != torch.strided for tensor in _tensors(heard)):
+            self.playable = False
+            return
+        overwritten = _inputs_to_overwrite(heard, self.results)
+        for operator, *values in heard:
+            self._add(operator, *_detached(values, overwritten))
 
     def play(self, inputs: Sequence[Tensor]) -> None:
         with private_api.below_autograd():
@@ -54,14 +62,13 @@ class Tape:
             for kernel in self._kernels:
                 kernel()
 
-    def _add(self, operator: Any, args: tuple, kwargs: dict, result: Any) -> None:
+    def _add(self, operator: Any, args: list, kwargs: dict, result: Any) -> None:
         name = operator.overloadpacket.__name__
         self.playable &= torch.Tag.dynamic_output_shape not in operator.tags
         if operator.is_view or name in _ONLY_MEMORY or torch.Tag.inplace_view in operator.tags:
             self.playable &= torch.Tag.inplace_view not in operator.tags
             return
-        args, kwargs = _detached(args), {key: _detached(value) for key, value in kwargs.items()}
-        outputs = _detached(result if isinstance(result, tuple | list) else [result])
+        outputs = result if isinstance(result, list) else [result]
         complete = all(isinstance(output, Tensor) for output in outputs)
         kernel: Callable[[], Any]
         if private_api.changes_its_arguments(operator):
@@ -103,7 +110,47 @@ def _run_and_copy(kernel: Callable[[], Any], outputs: Sequence[Tensor | None]) -
             output.copy_(value)
 
 
-def _detached(value: Any) -> Any:
+def _inputs_to_overwrite(heard: list[tuple[Any, ...]], results: Any) -> dict[Any, Any]:
+    """Map an elementwise result's storage to that of an input which nothing reads afterwards.
+
+    That memory is still in the processor's cache.
+    """
+    last_use = {storage: at for at, call in enumerate(heard) for storage in _storages(call[1:])}
+    kept, made, overwritten = set(_storages(results)), set[Any](), dict[Any, Any]()
+    for at, (operator, args, kwargs, result) in enumerate(heard):
+        read = list(_storages([args, kwargs]))
+        made |= set(_storages(result)) - set(read) - kept
+        if operator.overloadpacket.__name__ in _ELEMENTWISE and isinstance(args[0], Tensor):
+            old, new = args[0].untyped_storage(), result.untyped_storage()
+            is_spent = last_use[old] == at and read.count(old) == 1
+            if is_spent and {old, new} <= made and _layout(args[0]) == _layout(result):
+                overwritten[new] = overwritten.get(old, old)
+    return overwritten
+
+
+def _layout(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
+
+
+def _storages(value: Any) -> Iterator[Any]:
+    return (tensor.untyped_storage() for tensor in _tensors(value))
+
+
+def _tensors(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _tensors(item)
+
+
+def _detached(value: Any, overwritten: dict[Any, Any]) -> Any:
     if isinstance(value, tuple | list):
-        return [_detached(item) for item in value]
-    return value.detach() if isinstance(value, Tensor) else value
+        return [_detached(item, overwritten) for item in value]
+    if isinstance(value, dict):
+        return {key: _detached(item, overwritten) for key, item in value.items()}
+    if not isinstance(value, Tensor):
+        return value
+    if (storage := overwritten.get(value.untyped_storage())) is None:
+        return value.detach()
+    return value.new_empty(0).set_(storage, *_layout(value)[1:])

@@ -56,7 +56,6 @@ class Average:
         norms = (layer for layer in module.modules() if isinstance(layer, BatchNorm))
         self._statistics = {n: n.running_mean.clone() for n in norms if n.running_mean is not None}
 
-    @torch.no_grad()
     def update(self) -> None:
         share = 1 / (1 + _MEMORY * self._steps**2 / (self._steps + _WARM_UP_STEPS))
         self._steps += 1

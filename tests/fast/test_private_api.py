@@ -108,6 +108,29 @@ def test_own_tensors_include_unset_and_non_persistent_ones():
     }
 
 
+def test_own_layers_include_repeats():
+    layer = nn.ReLU()
+    assert private_api.own_layers(nn.Sequential(layer, layer)) == {"0": layer, "1": layer}
+
+
+def test_below_autograd_a_weight_is_an_ordinary_tensor():
+    weight, guard = nn.Parameter(torch.ones(1)), private_api.below_autograd()
+    with guard:
+        assert not weight.add_(1).exp().requires_grad
+    assert (weight.item(), weight.exp().requires_grad) == (2, True)
+
+
+def test_moved_values_reach_views_and_arrays():
+    target, new = torch.zeros(2), torch.ones(2)
+    view, address, move = target[1:], new.data_ptr(), private_api.move_into(target)
+    move(new)
+    assert view.item() == 1
+    assert target.data_ptr() == address or torch.__version__ < "2.13"
+    array = target.numpy()
+    move(torch.full([2], 2.0))
+    assert array.tolist() == [2, 2]
+
+
 def test_every_way_to_hook_a_layer_is_seen():
     layer = nn.Linear(1, 1)
     running = re.compile("register_(module_)?(forward|full_backward).*hook")

@@ -326,6 +326,17 @@ def test_a_tape_refuses_a_function_that_reads_a_value():
     assert not Tape(lambda x: x * x.sum().item(), [torch.ones(2)]).playable
 
 
+def test_a_tape_overwrites_only_what_is_spent():
+    def function(x):
+        kept, read_again, spent = x - 1, x - 2, x - 3
+        return kept, kept.relu() - read_again.relu() - read_again - spent.relu().tanh() - x.relu()
+
+    tape, x = Tape(function, [torch.zeros(5)]), torch.arange(5.0)
+    for _ in range(2):
+        tape.play([x])
+        assert all(map(torch.equal, tape.results, function(x)))
+
+
 @pytest.mark.parametrize("ending", [nn.Identity, nn.Sigmoid])
 def test_compile_gives_the_plain_result(monkeypatch, ending):
     runs = []
