@@ -26,10 +26,12 @@ from .private_api import available, has_hooks, is_ordinary, own_tensors
 OPERATIONS = {
     *("linear", "matmul", "mm", "bmm", "einsum", "layer_norm", "normalize", "dropout"),
     *("relu", "relu_", "leaky_relu", "elu", "selu", "gelu", "silu", "mish", "glu", "softplus"),
+    *("prelu", "relu6", "celu", "hardtanh", "hardswish", "hardsigmoid", "alpha_dropout"),
     *("tanh", "sigmoid", "logsigmoid", "softmax", "log_softmax"),
     *("add", "sub", "mul", "div", "neg", "abs", "pow", "square", "sqrt", "rsqrt"),
     *("exp", "log", "log1p", "sin", "cos", "clamp", "maximum", "minimum", "where"),
-    *("sum", "mean", "var", "std", "cumsum", "zeros_like", "ones_like", "rand_like", "randn_like"),
+    *("sum", "mean", "var", "std", "amax", "amin", "cumsum"),
+    *("zeros_like", "ones_like", "rand_like", "randn_like"),
     *("cat", "concat", "stack", "chunk", "split", "unbind", "clone", "detach", "contiguous"),
     *("view", "reshape", "flatten", "squeeze", "unsqueeze", "expand", "transpose", "permute", "t"),
     *("float", "double", "long", "to"),

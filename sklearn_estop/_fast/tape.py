@@ -5,7 +5,7 @@ none of those, and no views either: a view of memory that never moves is taken o
 derives the gradients while the tape listens.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -49,12 +49,10 @@ class Tape:
 
         with private_api.intercepting(listen):
             self.results = function(*self._inputs)
-        if any(tensor.layout != torch.strided for tensor in _tensors(heard)):
-            self.playable = False
-            return
         overwritten = _inputs_to_overwrite(heard, self.results)
         for operator, *values in heard:
-            self._add(operator, *_detached(values, overwritten))
+            if not operator.is_view:
+                self._add(operator, *_detached(values, overwritten))
 
     def play(self, inputs: Sequence[Tensor]) -> None:
         with private_api.below_autograd():
@@ -65,7 +63,7 @@ class Tape:
     def _add(self, operator: Any, args: list, kwargs: dict, result: Any) -> None:
         name = operator.overloadpacket.__name__
         self.playable &= torch.Tag.dynamic_output_shape not in operator.tags
-        if operator.is_view or name in _ONLY_MEMORY or torch.Tag.inplace_view in operator.tags:
+        if name in _ONLY_MEMORY or torch.Tag.inplace_view in operator.tags:
             self.playable &= torch.Tag.inplace_view not in operator.tags
             return
         outputs = result if isinstance(result, list) else [result]
@@ -115,14 +113,14 @@ def _inputs_to_overwrite(heard: list[tuple[Any, ...]], results: Any) -> dict[Any
 
     That memory is still in the processor's cache.
     """
-    last_use = {storage: at for at, call in enumerate(heard) for storage in _storages(call[1:])}
+    reads = [_storages([args, kwargs]) for _, args, kwargs, _ in heard]
+    last_use = {storage: at for at, read in enumerate(reads) for storage in read}
     kept, made, overwritten = set(_storages(results)), set[Any](), dict[Any, Any]()
-    for at, (operator, args, kwargs, result) in enumerate(heard):
-        read = list(_storages([args, kwargs]))
-        made |= set(_storages(result)) - set(read) - kept
+    for at, (operator, args, _, result) in enumerate(heard):
+        made |= set(_storages(result)).difference(reads[at], kept)
         if operator.overloadpacket.__name__ in _ELEMENTWISE and isinstance(args[0], Tensor):
             old, new = args[0].untyped_storage(), result.untyped_storage()
-            is_spent = last_use[old] == at and read.count(old) == 1
+            is_spent = last_use[old] == at and reads[at].count(old) == 1
             if is_spent and {old, new} <= made and _layout(args[0]) == _layout(result):
                 overwritten[new] = overwritten.get(old, old)
     return overwritten
@@ -132,16 +130,11 @@ def _layout(tensor: Tensor) -> tuple[Any, ...]:
     return tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
 
 
-def _storages(value: Any) -> Iterator[Any]:
-    return (tensor.untyped_storage() for tensor in _tensors(value))
-
-
-def _tensors(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _tensors(item)
+def _storages(value: Any) -> list[Any]:
+    if isinstance(value, tuple | list | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return [storage for item in items for storage in _storages(item)]
+    return [value.untyped_storage()] if isinstance(value, Tensor) else []
 
 
 def _detached(value: Any, overwritten: dict[Any, Any]) -> Any:

@@ -166,7 +166,9 @@ def test_a_pure_forward_is_taped(name):
 
 @pytest.mark.parametrize("name", READS_VALUES)
 def test_a_forward_that_reads_values_is_not(name):
-    assert not plays_of_a_fit_as_plain(regressor(module_with(READS_VALUES[name]), **SHORT))
+    module = module_with(READS_VALUES[name])
+    assert prove(module)
+    assert not Tape(module, [torch.from_numpy(X)]).playable
 
 
 @pytest.mark.parametrize("name", IMPURE)
@@ -226,6 +228,11 @@ def test_a_global_that_changes_within_an_epoch_is_heeded(monkeypatch):
     assert plays_of_a_fit_as_plain(regressor(module, augment=augment, **SHORT)) == 1
 
 
+def test_other_layers_of_torchs_are_proven_in_the_same_way():
+    module = seeded(lambda: nn.Sequential(nn.Linear(4, 6), nn.PReLU(), nn.GLU(), nn.Linear(3, 1)))
+    assert plays_of_a_fit_as_plain(regressor(module, **SHORT)) == 4
+
+
 def test_an_output_with_more_parts_is_taped():
     module = module_with(None, forward=lambda self, X: (self.head(h := self.first(X).tanh()), h))
     assert plays_of_a_fit_as_plain(regressor(module, **SHORT)) == 4
@@ -234,7 +241,7 @@ def test_an_output_with_more_parts_is_taped():
 @pytest.mark.skipif(not private_api.has_onednn_linear(), reason="needs oneDNN")
 @pytest.mark.parametrize(("middle", "plays"), [(residual, 10), (READS_VALUES["branch"], 0)])
 def test_onednn_serves_a_forward_that_can_be_taped_from_its_first_step(middle, plays):
-    estimator = regressor(module_with(middle), optimizer=torch.optim.SGD, **SHORT)
+    estimator = regressor(module_with(middle), **SHORT)
     default = clone(estimator).fit(X, Y).loss_curve_
     with (
         patch.multiple(onednn, gains_here=lambda: True, _MULTIPLICATIONS=1),
@@ -251,8 +258,10 @@ ARGUMENTS = {
     **dict.fromkeys(["softmax", "log_softmax", "cumsum", "unsqueeze", "var"], lambda _: [1]),
     **dict.fromkeys(["view", "reshape"], lambda _: [(-1,)]),
     **dict.fromkeys(["chunk", "split"], lambda _: [3]),
+    "prelu": lambda h: [h[0]],
+    "alpha_dropout": lambda _: [0.3, True],
     "layer_norm": lambda _: [(6,)],
-    "clamp": lambda _: [0.3, 0.6],
+    "clamp": lambda _: [-0.2, 0.2],
     "expand": lambda _: [2, 6, 6],
     "transpose": lambda _: [0, 1],
     "permute": lambda _: [(1, 0)],
@@ -261,7 +270,7 @@ ARGUMENTS = {
 CALLS = {
     "bmm": lambda h: torch.bmm(h[None], h[None]),
     "einsum": lambda h: torch.einsum("ij,kj->ik", h, h),
-    "where": lambda h: torch.where(h > 0.5, h, 1 - h),
+    "where": lambda h: torch.where(h > 0, h, 1 - h),
     **{
         name: lambda h, name=name: getattr(torch, name)([h, 2 * h], 1)
         for name in ("cat", "concat", "stack")
@@ -277,7 +286,7 @@ def test_each_operation_is_replayed_bit_for_bit(name):
     )
 
     def differentiate(x):
-        h = x * weight
+        h = (x if name in ("log", "pow", "sqrt", "rsqrt") else x - 0.5) * weight
         result = (
             CALLS[name](h) if name in CALLS else operation(h, *ARGUMENTS.get(name, lambda _: [])(h))
         )
