@@ -131,7 +131,7 @@ class Proof:
             known[code.co_varnames[0]] = layer
         self._check_code(code, function, known)
 
-    def _check_code(self, code: CodeType, function: FunctionType, known: dict[str, Any]) -> None:
+    def _check_code(self, code: CodeType, function: Any, known: dict[str, Any]) -> None:
         """`known` has the variables whose values are certain: `self`, and those of a closure."""
         top = _UNKNOWN  # of the stack, followed through chains such as `torch.nn.functional.relu`
         for operation, argument in _instructions(code):
