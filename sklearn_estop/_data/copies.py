@@ -4,6 +4,7 @@ A copy of a training row flatters validation, so copies stay on one side of the 
 repeat because the table has few possible rows are different: fresh data repeats them as well.
 """
 
+import math
 import zlib
 from typing import Any
 
@@ -60,14 +61,15 @@ def hash_rows(X: Any, rows: np.ndarray | None = None) -> np.ndarray:
             continue
         texts = _level_hashes(part) if isinstance(part, Table) else {}
         values = part.values if isinstance(part, Table) else part
-        factors = generator.integers(2**63, size=values[0].size, dtype=np.uint64) * np.uint64(2) + 1
+        width = math.prod(values.shape[1:])
+        factors = generator.integers(2**63, size=width, dtype=np.uint64) * np.uint64(2) + 1
         for span in chunks(values, len(hashes)):
             chosen = values[span if rows is None else rows[span]]
             # Adding zero makes -0.0 and 0.0 one value.
-            cells = np.add(chosen, 0.0, dtype=np.float64, order="C").reshape(-1, len(factors))
+            cells = np.add(chosen, 0.0, dtype=np.float64).reshape(-1, width)
             cells[np.isnan(cells)] = -np.inf  # NaN has many bit patterns
             for position, by_code in texts.items():
-                cells[:, position] = by_code[cells[:, position].clip(-1).astype(int)]
+                cells[:, position] = by_code.take(np.maximum(cells[:, position], -1).astype(int))
             bits = cells.view(np.uint64)
             bits ^= bits >> np.uint64(32)  # round numbers differ only in their high bits
             hashes[span] += bits @ factors

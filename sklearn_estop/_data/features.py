@@ -9,11 +9,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
+from .columnar import Columnar, take_rows
 from .disk import DiskArray
 from .frames import is_frame, is_series, without_views
 from .table import Table, read_array, read_frame
 
 _CHUNK_CELLS = 2**18
+_FEWEST_COLUMNAR_ROWS = 1024
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -125,8 +127,8 @@ def read_numbers(X: Any, name: str = "X", flat: bool = False) -> Any:
         return {key: read_numbers(part, f"{name}[{key!r}]", True) for key, part in X.items()}
     table = None
     if is_frame(X):
-        table = read_frame(X)
-        X = table.values if table.is_numeric else table.numbers(range(table.shape[1]))
+        table = read_frame(X, keep_type=True)
+        X = table.values[:] if table.is_numeric else table.numbers(range(table.shape[1]))
     elif not sparse.issparse(X):
         X = _as_array(X, name, flat)
         if X.dtype.kind not in "fiub":
@@ -180,17 +182,28 @@ def _check_size(X: Any, name: str) -> None:
         )
 
 
-def chunks(X: Any, n_rows: int | None = None) -> Iterator[slice]:
-    """Cut rows into spans small enough that temporary copies of one do not matter."""
+def chunk_rows(X: Any) -> int:
+    """Return so few rows that temporary copies of them do not matter."""
     size = max(1, _CHUNK_CELLS // max(1, math.prod(X.shape[1:])))
-    return (slice(start, start + size) for start in range(0, n_rows or X.shape[0], size))
+    while isinstance(X, View | Table):
+        X = X.source if isinstance(X, View) else X.values
+    # Each column costs a call, so ever fewer rows would make wide tables quadratic.
+    return max(size, _FEWEST_COLUMNAR_ROWS) if isinstance(X, Columnar) else size
+
+
+def chunks(X: Any, n_rows: int | None = None) -> Iterator[slice]:
+    return spans(n_rows or X.shape[0], chunk_rows(X))
+
+
+def spans(n_rows: int, size: int) -> Iterator[slice]:
+    return (slice(start, start + size) for start in range(0, n_rows, size))
 
 
 def _check_finite(X: Any, name: str, table: Table | None, allow_nan: bool) -> None:
     values = X.data if sparse.issparse(X) else X
     if values.dtype.kind == "c":
         _flattened(values)
-    if values.dtype.kind != "f":
+    if values.dtype.kind != "f" or (isinstance(values, Columnar) and not values.has_infinity()):
         return
     for span in chunks(values):
         chunk = values[span]
@@ -229,7 +242,7 @@ class View:
     transform: Callable[[Any], Any] | None = None
 
     def __getitem__(self, rows: np.ndarray | slice) -> Any:
-        part = self.source[rows if self.rows is None else self.rows[rows]]
+        part = take_rows(self.source, rows if self.rows is None else self.rows[rows])
         return part if self.transform is None else self.transform(part)
 
     def loaded(self, rows: np.ndarray) -> "View":

@@ -5,6 +5,8 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+_FEWEST_ROWS_TO_FACTORIZE = 2000
+
 
 def is_frame(X: Any) -> bool:
     # Asking narwhals about an array takes as long as predicting one row.
@@ -18,6 +20,44 @@ def is_series(X: Any) -> bool:
 def column_names(frame: Any) -> list[Any]:
     # Ask the class: pandas answers with a column for any attribute of that column's name.
     return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
+
+
+def factorized(series: Any) -> tuple[list[Any], np.ndarray] | None:
+    """Return the distinct cells of a column, and each row's place among them, by its library.
+
+    The last cell is None, for missing values. No answer means that going cell by cell is as quick,
+    or the only way.
+    """
+    if len(series) < _FEWEST_ROWS_TO_FACTORIZE:
+        return None
+    if nw.dependencies.is_pandas_series(series):
+        try:
+            places, distinct = series.array.factorize()
+        except (TypeError, NotImplementedError):  # cells that are lists
+            return None
+        return [*distinct.tolist(), None], places
+    if nw.dependencies.is_pyarrow_chunked_array(series):
+        return _factorized_arrow(series)
+    if nw.dependencies.is_polars_series(series):
+        pl = nw.dependencies.get_polars()
+        if series.dtype in (pl.String, pl.Categorical, pl.Enum):
+            distinct = series.unique().drop_nulls().cast(pl.String)
+            places = series.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1)
+            return [*distinct.to_list(), None], places.to_numpy()
+    return None
+
+
+def _factorized_arrow(series: Any) -> tuple[list[Any], np.ndarray] | None:
+    try:
+        encoded = series.dictionary_encode().combine_chunks()
+        places = encoded.indices.cast("int32").fill_null(-1).to_numpy()
+    except (NotImplementedError, ValueError):  # nested cells, or dictionaries that do not join
+        return None
+    # A dictionary may have entries that no row uses, which must not become levels.
+    is_used = np.zeros(len(encoded.dictionary) + 1, dtype=bool)
+    is_used[places] = True
+    cells = zip([*encoded.dictionary.to_pylist(), None], is_used, strict=True)
+    return [cell if used else None for cell, used in cells], places
 
 
 def without_views(X: Any) -> Any:

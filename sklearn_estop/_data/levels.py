@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from .cells import meaning_of
+from .columnar import MISSING
 from .table import Column, Table
 
 UNSEEN = -2
@@ -22,8 +23,9 @@ class Levels:
         self.codes = codes
 
     def look_up(self, table: Table, position: int) -> np.ndarray:
-        """Return the code of each row, or `UNSEEN`, or NaN for a missing value."""
-        return table.translate(position, lambda text: self.code_of(text, table.columns[position]))
+        """Return the code of each row, or `UNSEEN`, or `MISSING`."""
+        column = table.columns[position]
+        return table.translate(position, lambda text: self.code_of(text, column), self, MISSING)
 
     def code_of(self, text: str, column: Column) -> int:
         if text in self.codes:

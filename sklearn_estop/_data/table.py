@@ -2,14 +2,17 @@
 
 import datetime
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
 from .cells import SECONDS_A_DAY, as_text, days_since_1970, parse_date, parse_number
+from .columnar import MISSING, MOST_MATRIX_ROWS, Columnar, code_type, take_rows
+from .frames import factorized
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,31 @@ class Column:
     starts: Mapping[str, float] | None = None
     kind: str | None = None
 
+    @cached_property
+    def _translations(self) -> dict[Hashable, tuple[np.ndarray, np.ndarray]]:
+        return {}
+
+    def translate(
+        self, codes: np.ndarray, meaning: Callable[[str], float], key: Hashable, missing: float
+    ) -> np.ndarray:
+        """Map codes to what their levels mean, asking once for each level under one `key`."""
+        levels = self.levels or ()
+        if key not in self._translations:  # the last place is for missing values
+            size = len(levels) + 1
+            self._translations[key] = np.full(size, missing), np.arange(size) < len(levels)
+        meanings, unasked = self._translations[key]
+        if (is_new := unasked.take(codes)).any():
+            new = np.unique(codes[is_new])
+            meanings[new] = [meaning(levels[code]) for code in new.tolist()]
+            unasked[new] = False
+        return meanings.take(codes)
+
 
 @dataclass(frozen=True)
 class Table:
     """A matrix with NaN for missing values, and what its columns mean."""
 
-    values: np.ndarray
+    values: Any  # an array, a `Columnar` or a `DiskArray`
     columns: Sequence[Column]
 
     @property
@@ -44,38 +66,78 @@ class Table:
         return not any(column.levels is not None or column.is_date for column in self.columns)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Table":
-        return replace(self, values=self.values[rows])
+        if isinstance(self.values, Columnar):
+            return Table(self.values.subset(rows), self.columns)
+        return Table(take_rows(self.values, rows), self.columns)
+
+    def codes(self, position: int) -> np.ndarray:
+        """Return each row's position in the column's levels, or `MISSING`."""
+        if isinstance(self.values, Columnar):
+            return self.values.cells(position).astype(np.intp)
+        return np.fmax(self.values[:, position], MISSING).astype(np.intp)
+
+    @cached_property
+    def _counts(self) -> dict[int, np.ndarray]:
+        return {}
+
+    def level_counts(self, position: int) -> np.ndarray:
+        """Count the rows in which the value is missing, and then those of each level."""
+        if position not in self._counts:
+            n_levels = len(self.columns[position].levels or ())
+            self._counts[position] = np.bincount(self.codes(position) + 1, minlength=n_levels + 1)
+        return self._counts[position]
 
     def used_levels(self, position: int) -> list[str]:
         """Return the levels that occur in these rows."""
-        codes, levels = self.values[:, position], self.columns[position].levels or []
-        return [levels[code] for code in np.unique(codes[~np.isnan(codes)]).astype(int)]
+        levels = self.columns[position].levels or []
+        return [levels[code] for code in np.flatnonzero(self.level_counts(position)[1:]).tolist()]
 
-    def translate(self, position: int, meaning: Any) -> np.ndarray:
-        """Map a column's levels to floats. A column of numbers is read as their text."""
-        codes, levels = self.values[:, position], self.columns[position].levels
-        present = ~np.isnan(codes)
-        used, inverse = np.unique(codes[present], return_inverse=True)
-        texts = map(as_text, used.tolist()) if levels is None else (levels[int(c)] for c in used)
-        translated = np.full(len(codes), np.nan)
-        translated[present] = np.array([meaning(text) for text in texts], dtype=float)[inverse]
+    def translate(
+        self,
+        position: int,
+        meaning: Callable[[str], float],
+        key: Hashable,
+        missing: float = math.nan,
+    ) -> np.ndarray:
+        """Map a column's levels to the type of `missing`. Numbers are read as their text.
+
+        `key` names the `meaning`, so that other rows of the same table reuse its answers.
+        """
+        if (column := self.columns[position]).levels is not None:
+            return column.translate(self.codes(position), meaning, key, missing)
+        values = self.values[:, position]
+        present, translated = ~np.isnan(values), np.full(len(values), missing)
+        used, inverse = np.unique(values[present], return_inverse=True)
+        texts: Any = map(as_text, used.tolist())
+        translated[present] = np.array([meaning(text) for text in texts])[inverse]
         return translated
 
-    def numbers(self, positions: Sequence[int], dates: bool = False) -> np.ndarray:
-        """Return these columns as float64, reading any text in them as numbers or dates."""
+    def numbers(
+        self,
+        positions: Sequence[int],
+        dates: bool = False,
+        is_blank: Mapping[int, Callable[[str], bool]] | None = None,
+    ) -> np.ndarray:
+        """Return these columns as float64, reading any text in them as numbers or dates.
+
+        `is_blank` has, for some positions, a test for further texts that count as missing.
+        """
         numbers = self.values[:, positions].astype(np.float64, copy=False)
         for at, position in enumerate(positions):
             column = self.columns[position]
             if column.levels is not None:
-                numbers[:, at] = self.translate(position, _strictly(column, dates))
+                how = dates, (is_blank or {}).get(position)
+                numbers[:, at] = self.translate(position, _strictly(column, *how), how)
             elif column.is_date != dates and not np.isnan(numbers[:, at]).all():
                 found, needed = ("numbers", "dates") if dates else ("dates", "numbers")
                 raise ValueError(_wrong_type(column, found, needed))
         return numbers
 
 
-def _strictly(column: Column, dates: bool) -> Any:
+def _strictly(column: Column, dates: bool, is_blank: Callable[[str], bool] | None) -> Any:
     def parse(text: str) -> float:
+        if is_blank is not None and is_blank(text):
+            return math.nan
         if dates and column.starts:
             return column.starts[text]
         value = parse_date(text) if dates else parse_number(text)
@@ -97,7 +159,8 @@ def _wrong_type(column: Column, found: str, needed: str) -> str:
     )
 
 
-def read_frame(native: Any) -> Table:
+def read_frame(native: Any, keep_type: bool = False) -> Table:
+    """With `keep_type`, a frame of numbers is one array of their type, however long it is."""
     names = None
     if nw.dependencies.is_pandas_dataframe(native):  # its names may be None, NaN or repeated
         names = list(native.columns)
@@ -106,11 +169,12 @@ def read_frame(native: Any) -> Table:
     frame = nw.from_native(native, eager_only=True)
     schema = frame.schema
     names = names or list(schema)
-    if all(dtype.is_numeric() and dtype != nw.Decimal for dtype in schema.values()):
+    as_matrix = keep_type or not schema or len(frame) <= MOST_MATRIX_ROWS
+    if as_matrix and all(dtype.is_numeric() and dtype != nw.Decimal for dtype in schema.values()):
         values = np.asarray(native) if frame.implementation.is_pandas() else frame.to_numpy()
         if values.dtype.kind in "fiu":
             return Table(values, [Column(name) for name in names])
-    return _join(map(_read_series, names, map(frame.get_column, schema)), frame.shape)
+    return join_columns(map(_read_series, names, map(frame.get_column, schema)), frame.shape)
 
 
 def read_array(array: np.ndarray) -> Table:
@@ -119,55 +183,82 @@ def read_array(array: np.ndarray) -> Table:
     if array.dtype.kind in "Mm":  # in other units, `tolist` gives integers
         array = array.astype(f"{array.dtype.kind}8[us]")
     columns = (_read_cells(position, cells.tolist()) for position, cells in enumerate(array.T))
-    return _join(columns, array.shape)
+    return join_columns(columns, array.shape)
 
 
-def _join(read: Iterable[tuple[Column, np.ndarray]], shape: tuple[int, ...]) -> Table:
-    values, columns = np.empty(shape, order="F"), []
-    for position, (column, cells) in enumerate(read):
-        values[:, position] = cells
-        columns.append(column)
-    return Table(values, columns)
+def join_columns(read: Iterable[tuple[Column, np.ndarray]], shape: tuple[int, ...]) -> Table:
+    """Make a table of columns of numbers, and of codes where they have levels."""
+    if not (pairs := list(read)):
+        return Table(np.empty(shape), [])
+    columns, arrays = zip(*pairs, strict=True)
+    values = Columnar(arrays, [column.levels is not None for column in columns])
+    return Table(values if shape[0] > MOST_MATRIX_ROWS else values[:], columns)
 
 
 def _read_series(name: Hashable, series: nw.Series) -> tuple[Column, np.ndarray]:
-    dtype, present = series.dtype, ~series.is_null().to_numpy().astype(bool)
-    column, values = Column(name), np.full(len(series), np.nan)
-    known = series if present.all() else series.drop_nulls()
-    if dtype.is_numeric() or dtype == nw.Boolean:
-        values[present] = known.to_numpy()
-    elif dtype in (nw.Datetime, nw.Date):
+    dtype, column = series.dtype, Column(name)
+    is_plain = dtype.is_float() or dtype.is_integer() or dtype == nw.Boolean
+    if is_plain and (values := series.to_numpy()).dtype.kind in "fiub":  # if it can, without a copy
+        return column, values
+    if not (is_plain or dtype in (nw.Decimal, nw.Datetime, nw.Date, nw.Duration)):
+        column, codes = _read_labels(name, series)
+        return replace(column, is_declared_category=dtype in (nw.Categorical, nw.Enum)), codes
+    values, (present, known) = np.full(len(series), np.nan), _without_nulls(series)
+    if dtype in (nw.Datetime, nw.Date):
         column = replace(column, is_date=True)
         values[present] = known.dt.timestamp("us").to_numpy() / 1e6 / SECONDS_A_DAY
     elif dtype == nw.Duration:
         values[present] = known.to_numpy() / np.timedelta64(1, "s")
     else:
-        column, values[present] = _read_cells(name, known.to_list())
-        column = replace(column, is_declared_category=dtype in (nw.Categorical, nw.Enum))
+        values[present] = known.to_numpy()
     return column, values
+
+
+def _without_nulls(series: nw.Series) -> tuple[np.ndarray, nw.Series]:
+    present = ~series.is_null().to_numpy().astype(bool)
+    return present, series if present.all() else series.drop_nulls()
+
+
+def _read_labels(name: Hashable, series: nw.Series) -> tuple[Column, np.ndarray]:
+    if (found := factorized(series.to_native())) is not None:
+        distinct, places = found
+        column, codes = _read_distinct(name, distinct)
+        return column, codes.take(places)
+    present, known = _without_nulls(series)
+    column, known_codes = _read_cells(name, known.to_list())
+    codes = np.full(len(series), MISSING, known_codes.dtype)
+    codes[present] = known_codes
+    return column, codes
 
 
 def _read_cells(name: Hashable, cells: list[Any]) -> tuple[Column, np.ndarray]:
     try:
-        distinct = dict.fromkeys(cells)
+        distinct = list(dict.fromkeys(cells))
     except TypeError as error:
         raise TypeError(
             f"Column {name!r} has a cell of {error}. Each cell of the X argument must be a "
             "string, a date or a number: unpack or drop the column."
         ) from None
-    texts = {
-        cell: as_text(cell.total_seconds() if isinstance(cell, datetime.timedelta) else cell)
-        for cell in distinct
-    }
-    levels = sorted({text for text in texts.values() if text is not None})
-    positions: dict[str | None, float] = {text: at for at, text in enumerate(levels)}
-    codes = {cell: positions.get(text, math.nan) for cell, text in texts.items()}
-    column = Column(name, levels, starts=_starts(texts))
-    return column, np.fromiter(map(codes.__getitem__, cells), float, len(cells))
+    column, codes = _read_distinct(name, distinct)
+    by_cell = dict(zip(distinct, codes.tolist(), strict=True))
+    return column, np.fromiter(map(by_cell.__getitem__, cells), codes.dtype, len(cells))
 
 
-def _starts(texts: dict[Any, str | None]) -> dict[str, float] | None:
-    pandas = nw.dependencies.get_pandas()
-    if pandas is None or not all(isinstance(c, pandas.Period) for c, t in texts.items() if t):
+def _read_distinct(name: Hashable, cells: list[Any]) -> tuple[Column, np.ndarray]:
+    texts = [as_text(c.total_seconds() if isinstance(c, datetime.timedelta) else c) for c in cells]
+    levels = sorted({text for text in texts if text is not None})
+    positions: dict[str | None, int] = {text: at for at, text in enumerate(levels)}
+    codes = np.array([positions.get(text, MISSING) for text in texts], code_type(len(levels)))
+    return Column(name, levels, starts=_starts(cells, texts)), codes
+
+
+def _starts(cells: list[Any], texts: list[str | None]) -> dict[str, float] | None:
+    if (pandas := nw.dependencies.get_pandas()) is None:
         return None
-    return {text: days_since_1970(cell.start_time) for cell, text in texts.items() if text}
+    starts = {}
+    for cell, text in zip(cells, texts, strict=True):
+        if text:
+            if not isinstance(cell, pandas.Period):
+                return None
+            starts[text] = days_since_1970(cell.start_time)
+    return starts

@@ -87,7 +87,7 @@ def _span(values: np.ndarray) -> str:
 def _columns(train: Any, valid: Any) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
     """Yield columns of numbers. The cells of images and of sparse matrices count as one."""
     tables = [part for part in (train, valid) if isinstance(part, Table)]
-    train, valid = (part.values if isinstance(part, Table) else part for part in (train, valid))
+    train, valid = (part.values[:] if isinstance(part, Table) else part for part in (train, valid))
     if sparse.issparse(train) or sparse.issparse(valid):
         if all(table.is_numeric for table in tables):
             train, valid = (sparse.csr_array(part).data for part in (train, valid))

@@ -50,4 +50,5 @@ def batches_of(settings: Settings, data: Data, side: Sample) -> Batches:
 
 
 def _of_arrays(X: Any, side: Sample) -> Batches:
+    X = apply.for_many_passes(X, side.features)
     return (DiskBatches if disk_arrays(X) else ArrayBatches)(X, side.y, side.weight)

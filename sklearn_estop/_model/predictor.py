@@ -10,9 +10,11 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
+from .._data.features import spans
 from .._fast import onednn
 from .._fast.private_api import intercepting, is_watched
 from .._mlp import MLP
+from .._preparation.prepared import ReadAhead
 from .head import Head
 from .inputs import Inputs, InputSpec, call, map_inputs, n_rows
 
@@ -29,10 +31,9 @@ class Predictor:
 
     def outputs(self, X: Any, training: bool = False) -> Iterator[Any]:
         """Yield the module's output for each chunk of X."""
-        size = self.inputs.chunk_rows
-        for start in range(0, n_rows(X), size):
-            rows = map_inputs(partial(_read, rows=slice(start, start + size)), X)
-            yield self.output(rows, training)
+        readers = map_inputs(ReadAhead, X)
+        for span in spans(n_rows(X), self.inputs.chunk_rows):
+            yield self.output(map_inputs(partial(_read, rows=span), readers), training)
 
     def output(self, batch: Any, training: bool = False) -> Any:
         if self.module.training != training:

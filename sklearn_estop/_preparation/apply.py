@@ -25,11 +25,12 @@ from .._data.sample import Sample
 from .._data.schema import Layout, Schema
 from .._data.table import Table
 from .._data.target_spec import TargetSpec
-from .._memory import require_room
-from .encoders import MOST_ONE_HOT_LEVELS, MOST_RAMPS, MOST_RAMPS_A_COLUMN
+from .._memory import has_room
+from .prepared import Prepared
 from .transformer import TablePreparation
 
 ROWS_TO_FIT_ON = 20_000
+_MOST_CELLS_KEPT_CONDENSED = 2**23
 
 
 def unfitted(preprocessor: Any, layout: Layout) -> Any:
@@ -79,12 +80,9 @@ def fit_transform(
                 "encoded? Drop it, or set sparse_output=True or max_categories."
             )
             raise
-    rows = np.arange(n_rows) if train.rows is None else train.rows
     if isinstance(X, Table) and X.is_numeric and n_rows > ROWS_TO_FIT_ON:
         return _fit_on_some(preprocessor, train, target, ROWS_TO_FIT_ON, rng)
-    if isinstance(X, Table):
-        _require_room_to_prepare(X, n_rows)
-    return preprocessor._fit_transform(X[rows], train.y)
+    return _whole_if_short(preprocessor._fit_lazily(train.own_features, train.y))
 
 
 def _fit_on_some(
@@ -95,7 +93,7 @@ def _fit_on_some(
     if is_users(preprocessor):
         preprocessor.fit(some.own_features, target.decode(some.y))
     else:
-        rows = view(X, np.arange(n_rows) if train.rows is None else train.rows)
+        rows = view(X, train.rows)
         blocks = (rows[span] for span in chunks(rows)) if count < n_rows else None
         preprocessor.set_params(drop_constant=preprocessor.drop_constant and blocks is None)
         preprocessor._fit(some.own_features, some.y, blocks)
@@ -110,15 +108,17 @@ def _fit_users(preprocessor: Any, train: Sample, y: np.ndarray) -> Any:
     return join_numbers(first, transform(preprocessor, X.second))
 
 
-def _require_room_to_prepare(table: Table, n_rows: int) -> None:
-    widths = (min(len(column.levels or "1"), MOST_ONE_HOT_LEVELS) for column in table.columns)
-    n_numeric = sum(column.levels is None for column in table.columns)
-    n_ramps = min(MOST_RAMPS, MOST_RAMPS_A_COLUMN * n_numeric)
-    require_room(
-        n_rows * (5 * sum(widths) + 8 * n_ramps + 32 * table.shape[1]),  # with working copies
-        f"Preparing {n_rows:,} rows of {table.shape[1]:,} columns, with text one-hot encoded,",
-        "Use fewer rows or columns, or a `preprocessor` with sparse output.",
-    )
+def _whole_if_short(inputs: Any) -> Any:
+    is_short = isinstance(inputs, Prepared) and inputs.shape[0] <= ROWS_TO_FIT_ON
+    return inputs[:] if is_short and has_room(2 * inputs.nbytes) else inputs
+
+
+def for_many_passes(inputs: Any, X: Any) -> Any:
+    """Look up the levels and dates of a table once, if the result is small enough to keep."""
+    if not isinstance(inputs, Prepared) or X.is_numeric:
+        return inputs
+    is_small = inputs.shape[0] * X.shape[1] <= _MOST_CELLS_KEPT_CONDENSED
+    return inputs.condensed() if is_small else inputs
 
 
 def transform(
@@ -131,6 +131,8 @@ def transform(
     if preprocessor is None:
         return view(X, rows)
     if not is_users(preprocessor):
+        if isinstance(X, Table) and preprocessor.sparse_scale_ is None and not disk_arrays(X):
+            return _whole_if_short(preprocessor._prepared(X, rows))
         if (X.shape[0] if rows is None else len(rows)) > ROWS_TO_FIT_ON or disk_arrays(X):
             return view(X, rows, preprocessor._transform)
         return preprocessor._transform(X if rows is None else X[rows])
@@ -149,7 +151,7 @@ def transform_batch(preprocessor: Any, x: Any) -> Any:
     if preprocessor is None and all(isinstance(part, Tensor) for part in parts):
         return x
     inputs = transform(preprocessor, read_for(preprocessor, indexable(x)))
-    return inputs[:] if isinstance(inputs, View) else inputs
+    return inputs[:] if isinstance(inputs, View | Prepared) else inputs
 
 
 def _checked(transformed: Any, n_rows: int) -> Any:

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from enum import StrEnum
 
 import numpy as np
@@ -54,24 +53,14 @@ def kind_of(table: Table, position: int) -> Kind:
                 return Kind.DATE
             _refuse_misread_text(column.name, column.levels)
         _warn_of_levels_spelt_twice(column.name, column.levels)
-    n_values = np.count_nonzero(~np.isnan(table.values[:, position]))
-    if len(table.used_levels(position)) > max(50, 0.95 * n_values):
+    counts = table.level_counts(position)[1:]
+    if np.count_nonzero(counts) > max(50, 0.95 * counts.sum()):
         warn(
             f"Column {column.name!r} has a different text in nearly every row, like an ID or free "
             "text, so it is left out. Drop it, or encode it with your own `preprocessor`."
         )
         return Kind.IDENTIFIER
     return Kind.CATEGORY
-
-
-def without_words(table: Table, positions: Sequence[int]) -> Table:
-    """Blank the words in these columns. Like an unseen level, such a cell says nothing."""
-    columns = list(table.columns)
-    for at in positions:
-        levels = columns[at].levels
-        if levels is not None and (words := {*filter(is_word, table.used_levels(at))}):
-            columns[at] = replace(columns[at], levels=["?" if t in words else t for t in levels])
-    return replace(table, columns=columns)
 
 
 def is_word(text: str) -> bool:

@@ -5,21 +5,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import KFold
-from sklearn.preprocessing import OneHotEncoder, TargetEncoder
 
 from .._data.features import chunks
 from .._data.levels import Levels
 from .._data.table import Table
-from .._data.targets import standardisation
 from .tails import encode_tails, find_tails, has_wild_values, ordinary_range
+from .target_means import CrossFit, draw_folds, means_by_code, target_columns
 
-MOST_RAMPS = 400
-MOST_ONE_HOT_LEVELS = 48
-MOST_RAMPS_A_COLUMN = 16
+_MOST_RAMPS = 400
+_MOST_ONE_HOT_LEVELS = 48
+_MOST_RAMPS_A_COLUMN = 16
 _ROWS_FOR_QUANTILES = 10_000
 _SQUASH_AT = 3.5
-_ENCODED_TARGETS = 8
 
 
 class NumberEncoder:
@@ -27,50 +24,63 @@ class NumberEncoder:
 
     Each column is also spread over ramps, each rising from 0 to 1 between two neighbouring
     quantiles, which let a small network draw the sharp bends that trees find. A column with a long
-    tail also gets a linear copy. If `numbers` is a sample of the rows, `blocks` yields them all.
+    tail also gets a linear copy. `numbers` is an array or a `View`. If it is a sample of the rows,
+    `blocks` yields them all.
     """
 
     tails: dict[str, np.ndarray] | None = None
 
     def __init__(
-        self, numbers: np.ndarray, drop_constant: bool, blocks: Iterable[np.ndarray] | None = None
+        self, numbers: Any, drop_constant: bool, blocks: Iterable[np.ndarray] | None = None
     ) -> None:
-        missing = np.isnan(numbers)
-        self.marked = np.flatnonzero(missing.any(axis=0) & ~missing.all(axis=0))
-        spread = np.nan_to_num(np.fmax.reduce(numbers) - np.fmin.reduce(numbers))
+        n_rows = numbers.shape[0]
+        low, high, has_missing = _extremes(numbers)
+        self.marked = np.flatnonzero(has_missing & ~np.isnan(low))
+        spread = np.nan_to_num(high - low)
         self.kept = np.flatnonzero((spread > 0) | (not drop_constant))
         if not len(self.kept):
             return
-        sample = numbers
-        if len(numbers) > _ROWS_FOR_QUANTILES:
-            some = np.random.default_rng(0).choice(len(numbers), _ROWS_FOR_QUANTILES, replace=False)
-            sample = numbers[some]
+        some: Any = slice(None)
+        if n_rows > _ROWS_FOR_QUANTILES:
+            some = np.random.default_rng(0).choice(n_rows, _ROWS_FOR_QUANTILES, replace=False)
             blocks = blocks or (numbers[span] for span in chunks(numbers))
-        sample = sample[:, self.kept]
+        sample = numbers[some][:, self.kept]
         sample[:, np.isnan(sample).all(axis=0)] = 0.0
         self._fit_scale(sample, spread[self.kept])
-        tails = find_tails(sample, self.center, self.scale, (b[:, self.kept] for b in blocks or ()))
+        tails = find_tails(sample, self.center, self.scale, map(self._kept_of, blocks or ()))
         if len(tails["columns"]):
             self.tails = tails
         squashed = self._squash(sample)
         self.mean = squashed.mean(axis=0)
-        self._fit_ramps(
-            squashed - self.mean, n_rows=len(missing), n_columns=max(1, spread.astype(bool).sum())
-        )
+        self._fit_ramps(squashed - self.mean, n_rows, max(1, spread.astype(bool).sum()))
 
-    def transform(self, numbers: np.ndarray) -> list[np.ndarray]:
+    @property
+    def n_outputs(self) -> int:
+        if not len(self.kept):
+            return len(self.marked)
+        n_tails = 0 if self.tails is None else (1 + has_wild_values(self.tails)).sum()
+        return int(len(self.kept) + len(self.marked) + len(self.ramp_column) + n_tails)
+
+    def condense(self, numbers: np.ndarray) -> list[np.ndarray]:
+        """Return all but the ramps."""
         marks = np.isnan(numbers[:, self.marked])
         if not len(self.kept):
             return [marks]
-        centred = self._squash(numbers[:, self.kept]) - self.mean
-        ramps = self._ramps(centred)
-        ramps -= self.ramp_mean
-        ramps *= self.ramp_height
+        centred = self._squash(self._kept_of(numbers))
+        centred -= self.mean
         if self.tails is None:
-            return [centred, marks, ramps]
+            return [centred, marks]
         long = self.tails["columns"]
         deviations = numbers[:, self.kept[long]] - self.center[long]
-        return [centred, marks, ramps, *encode_tails(deviations, self.tails)]
+        return [centred, marks, np.hstack(encode_tails(deviations, self.tails), dtype=np.float32)]
+
+    def expand(self, parts: list[np.ndarray]) -> list[np.ndarray]:
+        if not len(self.kept):
+            return parts
+        ramps = self._ramps(parts[0])
+        ramps -= self.ramp_mean
+        ramps *= self.ramp_height
+        return [*parts[:2], ramps, *parts[2:]]
 
     def names(self, columns: Sequence[str]) -> list[str]:
         marks = [f"{columns[at]}_missing" for at in self.marked.tolist()]
@@ -95,13 +105,19 @@ class NumberEncoder:
         tame = np.clip((sample - self.center) / self.scale, -50, 50)
         self.scale *= np.maximum(1, 0.5 * np.nanstd(tame, axis=0))
 
+    def _kept_of(self, numbers: np.ndarray) -> np.ndarray:
+        return numbers if len(self.kept) == numbers.shape[1] else numbers[:, self.kept]
+
     def _squash(self, numbers: np.ndarray) -> np.ndarray:
-        scaled = ((numbers - self.center) / self.scale).clip(-1e9, 1e9).astype(np.float32)
+        exact = numbers - self.center
+        exact /= self.scale
+        scaled = exact.clip(-1e9, 1e9, out=exact).astype(np.float32)
         scaled[np.isnan(scaled)] = 0
-        return scaled / np.sqrt(1 + np.square(scaled / _SQUASH_AT))
+        scaled /= np.sqrt(1 + np.square(scaled / _SQUASH_AT))
+        return scaled
 
     def _fit_ramps(self, centred: np.ndarray, n_rows: int, n_columns: int) -> None:
-        count = min(MOST_RAMPS_A_COLUMN, MOST_RAMPS // n_columns)
+        count = min(_MOST_RAMPS_A_COLUMN, _MOST_RAMPS // n_columns)
         ranks = np.linspace(0, len(centred) - 1, count + 1).round().astype(int)
         knots = np.sort(centred, axis=0)[ranks].T
         rises = np.diff(knots, axis=1)
@@ -113,11 +129,25 @@ class NumberEncoder:
         # Lower ramps are learnt later, which suits few rows and many columns.
         self.ramp_height = float(0.23 * (min(n_rows, 50_000) / 2000 * 15 / n_columns) ** 0.3)
 
+    @cached_property
+    def _ramp_counts(self) -> np.ndarray:
+        return np.bincount(self.ramp_column, minlength=len(self.kept))
+
     def _ramps(self, centred: np.ndarray) -> np.ndarray:
-        ramps = centred.take(self.ramp_column, axis=1)
+        ramps = centred.repeat(self._ramp_counts, axis=1)
         ramps -= self.ramp_start
         ramps *= self.ramp_slope
         return ramps.clip(0, 1, out=ramps)
+
+
+def _extremes(numbers: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each column's lowest and highest value, and whether it misses any."""
+    low = high = np.full(numbers.shape[1], np.nan)
+    has_missing = np.zeros(numbers.shape[1], dtype=bool)
+    for block in (numbers[span] for span in chunks(numbers)):
+        low, high = np.fmin(low, np.fmin.reduce(block)), np.fmax(high, np.fmax.reduce(block))
+        has_missing |= np.isnan(block).any(axis=0)
+    return low, high, has_missing
 
 
 def calendar_names(columns: Sequence[str]) -> list[str]:
@@ -134,35 +164,54 @@ def calendar_features(days: np.ndarray) -> np.ndarray:
 class CategoryEncoder:
     """One-hot encodes the common levels. Columns with more also get the target's mean by level.
 
-    It keeps what scikit-learn's encoders learn as arrays indexed by level. These are quicker to
-    apply, and their pickles do not depend on that library's version.
+    It gives what scikit-learn's `OneHotEncoder` and `TargetEncoder` would, but learns it from
+    counts by level, a column at a time. Arrays by code end in `UNSEEN`, -2, and `MISSING`, -1.
     """
 
     def __init__(self, positions: list[int]) -> None:
         self.positions = positions
 
-    def fit_transform(self, table: Table, y: Any) -> list[np.ndarray]:
-        self.codes = {}
-        for position in self.positions:
-            levels = table.used_levels(position)
-            if len(levels) + np.isnan(table.values[:, position]).any() > 1:
-                self.codes[position] = {level: code for code, level in enumerate(levels)}
+    def fit(self, table: Table, y: Any) -> CrossFit | None:
+        """Return what encodes these same rows without their own targets, if any are used."""
+        varied = [at for at in self.positions if np.count_nonzero(table.level_counts(at)) > 1]
+        self.codes = {
+            at: {level: code for code, level in enumerate(table.used_levels(at))} for at in varied
+        }
         if not self.codes:
-            return []
-        codes = self._codes(table)
+            return None
         # A level needs many rows before a weight of its own beats the target's mean.
-        most = min(MOST_ONE_HOT_LEVELS, max(12, len(codes) // 300))
-        self._fit_indicators(codes, most)
+        most = min(_MOST_ONE_HOT_LEVELS, max(12, table.shape[0] // 300))
+        self._fit_indicators([table.level_counts(at) for at in varied], most)
         self.means: list[tuple[int, np.ndarray]] = []
-        wide = [at for at, levels in enumerate(self.codes.values()) if len(levels) > most]
-        targets = list(_targets(np.asarray(y)).T) if wide and y is not None else []
-        return [self._indicators(codes), *(self._fit_means(codes, wide, t) for t in targets)]
+        wide = {at: column for at, column in enumerate(varied) if len(self.codes[column]) > most}
+        return self._fit_means(table, wide, np.asarray(y)) if wide and y is not None else None
 
-    def transform(self, table: Table) -> list[np.ndarray]:
+    @property
+    def n_outputs(self) -> int:
+        return self.width + len(self.means) if self.codes else 0
+
+    def condense(self, table: Table, cross_fit: CrossFit | None) -> list[np.ndarray]:
+        """Return where each column's indicator is, and the means."""
+        if not self.codes:
+            return [np.empty((table.shape[0], 0), np.float32)] * 2
+        codes = [levels.look_up(table, position) for position, levels in self._levels.items()]
+        places = np.empty((len(codes), table.shape[0]), np.int32)
+        for at, columns in enumerate(self.hot_columns):
+            places[at] = columns.take(codes[at])
+        means = np.empty((len(self.means), table.shape[0]), np.float32)
+        for number, (at, by_code) in enumerate(self.means):
+            if cross_fit is None:
+                means[number] = by_code.take(codes[at])
+            else:
+                means[number] = cross_fit.means[number][cross_fit.folds, codes[at]]
+        return [places.T, means.T]
+
+    def expand(self, places: np.ndarray, means: np.ndarray) -> list[np.ndarray]:
         if not self.codes:
             return []
-        codes = self._codes(table)
-        return [self._indicators(codes), *(means[codes[:, [at]]] for at, means in self.means)]
+        hot = np.zeros((len(places), self.width + 1), dtype=bool)  # the spare one takes the unseen
+        hot.ravel()[places + np.arange(0, hot.size, self.width + 1)[:, None]] = True
+        return [hot[:, :-1], means]
 
     def names(self, columns: Sequence[str]) -> list[str]:
         if not self.codes:
@@ -180,48 +229,29 @@ class CategoryEncoder:
     def _levels(self) -> dict[int, Levels]:
         return {position: Levels(codes) for position, codes in self.codes.items()}
 
-    def _codes(self, table: Table) -> np.ndarray:
-        """Number the levels as in training, with -1 for missing and `UNSEEN`, -2."""
-        columns = [levels.look_up(table, at) for at, levels in self._levels.items()]
-        return np.nan_to_num(np.column_stack(columns), nan=-1).astype(np.int32)
+    def _fit_indicators(self, level_counts: list[np.ndarray], most: int) -> None:
+        """Number the indicators, with the missing value's first and the rare levels' last."""
+        self.width, self.hot_columns = 0, []
+        for counts in level_counts:
+            counts = np.r_[counts[0], counts[1:][counts[1:] > 0]]
+            seen = np.flatnonzero(counts)
+            common = np.sort(seen[np.argsort(counts[seen], kind="stable")[-most:]])
+            places = np.where(counts > 0, self.width + len(common), -1)
+            places[common] = self.width + np.arange(len(common))
+            self.hot_columns.append(np.r_[places[1:], -1, places[0]])
+            self.width += min(len(seen), most + 1)
+        for places in self.hot_columns:
+            places[places < 0] = self.width
 
-    def _by_code(self, at: int, default: float) -> np.ndarray:
-        """Return an array with a cell for each code of a column. The negative ones come last."""
-        return np.full(len([*self.codes.values()][at]) + 2, default)
-
-    def _fit_indicators(self, codes: np.ndarray, most: int) -> None:
-        encoder = OneHotEncoder(max_categories=most + 1).set_output(transform="default")
-        hot = encoder.fit_transform(codes)
-        self.width = hot.shape[1]
-        self.hot_columns = [self._by_code(at, self.width) for at in range(codes.shape[1])]
-        for at, columns in enumerate(hot.indices.reshape(codes.shape).T):
-            self.hot_columns[at][codes[:, at]] = columns
-
-    def _indicators(self, codes: np.ndarray) -> np.ndarray:
-        hot = np.zeros((len(codes), self.width + 1), dtype=bool)  # the spare one takes the unseen
-        for at, columns in enumerate(self.hot_columns):
-            hot[np.arange(len(codes)), columns[codes[:, at]]] = True
-        return hot[:, :-1]
-
-    def _fit_means(self, codes: np.ndarray, wide: list[int], target: np.ndarray) -> np.ndarray:
-        """Learn the means, and return them cross-fitted, without each row's own target."""
-        encoder = TargetEncoder(target_type="continuous", cv=KFold(5, shuffle=True, random_state=0))
-        encoded = encoder.set_output(transform="default").fit_transform(codes[:, wide], target)
-        for at, levels, learnt in zip(wide, encoder.categories_, encoder.encodings_, strict=True):
-            means = self._by_code(at, float(encoder.target_mean_))
-            means[levels] = learnt
-            self.means.append((at, means))
-        return encoded
-
-
-def _targets(y: np.ndarray) -> np.ndarray:
-    """Return a few standardised columns that describe y: its values, or its commonest classes."""
-    if y.ndim == 1 and y.dtype.kind != "f":
-        classes, counts = np.unique(y, return_counts=True)
-        commonest = classes[np.argsort(-counts, kind="stable")]
-        y = y[:, None] == commonest[: 1 if len(classes) == 2 else _ENCODED_TARGETS]
-    y = y.reshape(len(y), -1)[:, :_ENCODED_TARGETS].astype(np.float64)
-    if (missing := ~np.isfinite(y)).any():
-        y = np.where(missing, standardisation(y, None)[0], y)
-    spread = y.std(axis=0)
-    return (y - y.mean(axis=0)) / np.where(spread > 0, spread, 1)
+    def _fit_means(self, table: Table, wide: dict[int, int], y: np.ndarray) -> CrossFit:
+        folds, targets = draw_folds(table.shape[0]), target_columns(y)
+        by_column = []
+        for position in wide.values():
+            codes = self._levels[position].look_up(table, position)
+            by_column.append(means_by_code(codes, len(self.codes[position]) + 2, folds, targets))
+        cross_fit = CrossFit(folds, [])
+        for by_target in zip(*by_column, strict=True):
+            for at, (means, by_fold) in zip(wide, by_target, strict=True):
+                self.means.append((at, means))
+                cross_fit.means.append(by_fold)
+        return cross_fit

@@ -1,20 +1,20 @@
 """Gathers the rows of a refit, each read as the run before it read them."""
 
-import math
 from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from .._data.columnar import MISSING, code_type
 from .._data.joining import join_as_given, join_numbers
 from .._data.levels import UNSEEN, Levels
 from .._data.sample import Sample, joined
-from .._data.table import Column, Table
+from .._data.table import Column, Table, join_columns
 from .._loading.items import Items
 from .._loading.sources import chained
 from .apply import is_users
-from .column_kinds import Kind, without_words
+from .column_kinds import Kind
 from .transformer import TablePreparation, as_sparse, as_table
 
 
@@ -49,18 +49,19 @@ def rejoined(fitted: Any, parts: list[Sample]) -> Sample:
 def _join_tables(fitted: TablePreparation, tables: list[Table]) -> Table:
     # Digits come after numbers, which include them.
     kinds = {at: kind for kind in Kind for at in fitted.positions_.get(kind, ())}
-    tables = [without_words(table, fitted.positions_.get(Kind.DIGITS, ())) for table in tables]
-    values = np.full((sum(table.shape[0] for table in tables), len(kinds)), np.nan, order="F")
-    columns = []
-    for at, kind in sorted(kinds.items()):
+    n_rows, blanks = sum(table.shape[0] for table in tables), fitted._blanks()
+
+    def join(at: int, kind: Kind) -> tuple[Column, np.ndarray]:
         column = Column(tables[0].columns[at].name, is_date=kind is Kind.DATE, kind=kind)
+        if kind is Kind.IDENTIFIER:
+            return column, np.broadcast_to(np.nan, n_rows)
         if kind is Kind.CATEGORY:
-            levels, values[:, at] = _join_levels(fitted.categories_.codes.get(at, {}), tables, at)
-            column = replace(column, levels=levels)
-        elif kind is not Kind.IDENTIFIER:
-            values[:, at] = np.concatenate([t.numbers([at], column.is_date)[:, 0] for t in tables])
-        columns.append(column)
-    return Table(values, columns)
+            levels, codes = _join_levels(fitted.categories_.codes.get(at, {}), tables, at)
+            return replace(column, levels=levels), codes
+        parts = [table.numbers([at], column.is_date, blanks)[:, 0] for table in tables]
+        return column, np.concatenate(parts)
+
+    return join_columns((join(at, kinds[at]) for at in sorted(kinds)), (n_rows, len(kinds)))
 
 
 def _join_levels(
@@ -74,10 +75,10 @@ def _join_levels(
             code = known.code_of(text, table.columns[at])
             return codes.setdefault(text, len(codes)) if code == UNSEEN else code
 
-        return table.translate(at, code_of)
+        return table.translate(at, code_of, code_of, MISSING)
 
     found = np.concatenate([look_up(table) for table in tables])
     levels = sorted(codes)
-    ranks = np.full(len(levels) + 1, math.nan)  # the last is for missing values
+    ranks = np.full(len(levels) + 1, MISSING, code_type(len(levels)))  # the last stays so
     ranks[[codes[text] for text in levels]] = np.arange(len(levels))
-    return levels, ranks[np.nan_to_num(found, nan=-1).astype(int)]
+    return levels, ranks[found]

@@ -1,6 +1,8 @@
 """Turns a table as it comes into the inputs of the built-in module."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,11 +14,14 @@ from sklearn.utils.sparsefuncs import inplace_column_scale
 from sklearn.utils.validation import check_is_fitted
 
 from .. import _storage
-from .._data.features import indexable, read_numbers, read_table
+from .._data.columnar import MOST_MATRIX_ROWS
+from .._data.features import chunk_rows, indexable, read_numbers, read_table, view
 from .._data.schema import Layout
 from .._data.table import Table, read_array
-from .column_kinds import Kind, kind_of, without_words
+from .column_kinds import Kind, is_word, kind_of
 from .encoders import CategoryEncoder, NumberEncoder, calendar_features, calendar_names
+from .prepared import Parts, Prepared, Rows
+from .target_means import CrossFit
 
 _ENCODERS = {"numbers_": NumberEncoder, "categories_": CategoryEncoder}
 
@@ -57,7 +62,7 @@ class TablePreparation(TransformerMixin, BaseEstimator):
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, and transform with each row's own target kept out of its encoding."""
-        return self._fit_transform(self._read_first(X, y), y)
+        return self._fit_lazily(self._read_first(X, y), y)[:]
 
     def transform(self, X: Any) -> Any:
         """Return the prepared columns."""
@@ -118,49 +123,72 @@ class TablePreparation(TransformerMixin, BaseEstimator):
         if layout.feature_names:
             self.feature_names_in_ = np.array(layout.feature_names, dtype=object)
 
-    def _fit(self, table: Any, y: Any, blocks: Iterable[Table] | None = None) -> list[np.ndarray]:
-        """Fit the encoders, and return the cross-fitted encoding of the categories.
+    def _fit(self, table: Any, y: Any, blocks: Iterable[Table] | None = None) -> CrossFit | None:
+        """Fit the encoders, and return what cross-fits the categories of these rows.
 
         If `table` is a sample of the rows, `blocks` yields them all.
         """
         self.n_features_in_ = table.shape[1]
         if sparse.issparse(table):
             self.sparse_scale_ = MaxAbsScaler().fit(table.astype(np.float64)).scale_
-            return []
+            return None
         kinds = [kind_of(table, position) for position in range(table.shape[1])]
         self.positions_ = {str(k): [at for at, kind in enumerate(kinds) if kind is k] for k in Kind}
         self.positions_["number"] = sorted(self.positions_["number"] + self.positions_["digits"])
         all_numbers = None if blocks is None else map(self._numbers, blocks)
-        self.numbers_ = NumberEncoder(self._numbers(table), self.drop_constant, all_numbers)
+        is_long = table.shape[0] > MOST_MATRIX_ROWS
+        numbers = view(table, None, self._numbers) if is_long else self._numbers(table)
+        self.numbers_ = NumberEncoder(numbers, self.drop_constant, all_numbers)
         self.categories_ = CategoryEncoder(self.positions_[Kind.CATEGORY])
-        categories = self.categories_.fit_transform(table, y)
+        cross_fit = self.categories_.fit(table, y)
         self.sparse_scale_ = None
-        return categories
+        return cross_fit
 
-    def _fit_transform(self, table: Any, y: Any) -> Any:
-        categories = self._fit(table, y)
-        return self._transform(table) if sparse.issparse(table) else self._joined(table, categories)
+    def _fit_lazily(self, table: Any, y: Any) -> Any:
+        """As `fit_transform`, but a `Table` gives a `Prepared`."""
+        cross_fit = self._fit(table, y)
+        if sparse.issparse(table):
+            return self._transform(table)
+        return self._prepared(table, cross_fit=cross_fit)
 
     def _transform(self, table: Any) -> Any:
         if self.sparse_scale_ is not None:
             scaled = as_sparse(table).astype(np.float64)
             inplace_column_scale(scaled, 1 / self.sparse_scale_)
             return scaled
-        table = as_table(table)
-        return self._joined(table, self.categories_.transform(table))
+        return self._prepared(as_table(table))[:]
+
+    def _prepared(
+        self, table: Table, rows: np.ndarray | None = None, cross_fit: CrossFit | None = None
+    ) -> Prepared:
+        source, width = view(table, rows), self.numbers_.n_outputs + self.categories_.n_outputs
+        condense = partial(self._condense, source, cross_fit)
+        return Prepared((source.shape[0], width or 1), condense, self._expand, chunk_rows(table))
+
+    def _condense(self, source: Any, cross_fit: CrossFit | None, rows: Rows) -> Parts:
+        table = source[rows]
+        cross_fit = cross_fit and replace(cross_fit, folds=cross_fit.folds[rows])
+        numbers = self.numbers_.condense(self._numbers(table))
+        parts = [*numbers, *self.categories_.condense(table, cross_fit)]
+        return [np.ascontiguousarray(part) for part in parts]
+
+    def _expand(self, condensed: Parts) -> np.ndarray:
+        *numbers, places, means = condensed
+        parts = [*self.numbers_.expand(numbers), *self.categories_.expand(places, means)]
+        if not (parts := [part for part in parts if part.shape[1]]):
+            # Nothing varies: the module learns a constant.
+            return np.zeros((len(places), 1), dtype=np.float32)
+        return np.concatenate(parts, axis=1, dtype=np.float32)
 
     def _numbers(self, table: Table) -> np.ndarray:
-        table = without_words(table, self.positions_.get(Kind.DIGITS, ()))
-        numbers = table.numbers(self.positions_[Kind.NUMBER])
+        numbers = table.numbers(self.positions_[Kind.NUMBER], is_blank=self._blanks())
         if dates := self.positions_[Kind.DATE]:
             return np.hstack([numbers, calendar_features(table.numbers(dates, dates=True))])
         return numbers
 
-    def _joined(self, table: Table, categories: list[np.ndarray]) -> np.ndarray:
-        parts = [*self.numbers_.transform(self._numbers(table)), *categories]
-        if not any(part.shape[1] for part in parts):  # nothing varies: the module learns a constant
-            return np.zeros((table.shape[0], 1), dtype=np.float32)
-        return np.concatenate(parts, axis=1, dtype=np.float32)
+    def _blanks(self) -> dict[int, Any]:
+        """Like an unseen level, a word among digits says nothing."""
+        return dict.fromkeys(self.positions_.get(Kind.DIGITS, ()), is_word)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

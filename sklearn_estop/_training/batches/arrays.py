@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,10 @@ from scipy import sparse
 from skorch.dataset import Dataset
 from torch import Tensor
 
+from ..._data.features import spans
 from ..._model.inputs import InputSpec, map_inputs, n_rows
 from ..._model.probe import Example
+from ..._preparation.prepared import Prepared, ReadAhead
 from ..loss import Loss
 from .protocol import Batch, IndexedBatches, evenly_spaced
 
@@ -55,7 +59,15 @@ class ArrayBatches(Dataset, IndexedBatches):
         self._row_bytes = sum(4 * math.prod(part.shape[1:]) for part in parts) + 8 * self.y[0].size
         self.is_sparse = sparse.issparse(self.read(slice(1)))
         if not self.is_sparse and len(self) * self._row_bytes <= self._room():
-            self._resident = self._tensors(self.read(slice(None)), slice(None))
+            self._resident = self._tensors(self._whole(), slice(None))
+
+    def _whole(self) -> Any:
+        """A GPU may have room for more prepared rows than the host, so they go there in parts."""
+        if not isinstance(self.source, Prepared):
+            return self.read(slice(None))
+        reader, size = ReadAhead(self.source), max(1, _BLOCK_BYTES // self._row_bytes)
+        parts: Any = [self._inputs.tensors(reader[span]) for span in spans(len(self), size)]
+        return torch.cat(parts)
 
     def _room(self) -> int:
         device = self._inputs.device
@@ -67,10 +79,11 @@ class ArrayBatches(Dataset, IndexedBatches):
             # Indexing copies, so a module that writes to its input cannot change the data.
             index = torch.arange(len(self)) if order is None else torch.from_numpy(order)
             index = index.to(self._inputs.device)
+        readers = map_inputs(partial(ReadAhead, order=order), self.source)
         for block_sizes, span in self._blocks(sizes):
             if self._resident is None:
                 rows = span if order is None else order[span]
-                block = self._tensors(self.read(rows), rows)
+                block = self._tensors(map_inputs(itemgetter(span), readers), rows)
             else:
                 block = _select(self._resident, index[span])
             yield from split(block, block_sizes)
