@@ -68,7 +68,7 @@ def as_text(value: Any) -> str | None:
         value = value.decode(errors="replace")
     if isinstance(value, bool | np.bool_):
         return str(int(value))
-    if isinstance(value, Real | Decimal) and math.isfinite(value):
+    if type(value) is not str and isinstance(value, Real | Decimal) and math.isfinite(value):
         whole = int(value)  # type: ignore[arg-type]
         return str(whole) if value == whole else repr(float(value))
     text = "" if value is None else unicodedata.normalize("NFC", str(value)).strip()

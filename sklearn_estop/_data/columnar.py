@@ -42,7 +42,9 @@ class Columnar:
         return take_rows(self._arrays[position], self._rows)
 
     def __getitem__(self, key: Any) -> np.ndarray:
-        rows, positions = key if isinstance(key, tuple) else (key, range(self.shape[1]))
+        rows, positions = key if isinstance(key, tuple) else (key, slice(None))
+        if isinstance(positions, slice):
+            positions = range(self.shape[1])[positions]
         if isinstance(positions, int):
             return self[rows, [positions]][:, 0]
         chosen = self.subset(rows)

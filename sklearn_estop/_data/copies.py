@@ -28,21 +28,24 @@ def find_repeats(
     `hashes` are those of `rows`. None means that all rows differ.
     """
     ordered = np.sort(hashes)
-    repeated_hashes = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
+    repeats = ordered[1:][ordered[1:] == ordered[:-1]]
     del ordered
-    if not len(repeated_hashes):
+    if not len(repeats):
         return None
-    repeated = np.flatnonzero(np.isin(hashes, repeated_hashes))
-    _, first, inverse = np.unique(hashes[repeated], return_index=True, return_inverse=True)
+    repeats = repeats[np.r_[True, repeats[1:] != repeats[:-1]]]
+    inverse = repeats.searchsorted(hashes)
+    repeated = np.flatnonzero(repeats.take(inverse, mode="clip") == hashes)
+    inverse, first = inverse[repeated], np.full(len(repeats), len(hashes))
+    np.minimum.at(first, inverse, repeated)
     n_rows, n_single = len(hashes), len(hashes) - len(repeated)
     originals = np.arange(n_rows, dtype=np.int32)
-    originals[repeated] = repeated[first][inverse]
+    originals[repeated] = first[inverse]
     is_copy = np.zeros(n_rows, dtype=bool)
     n_distinct = n_single + len(first)
     few = n_distinct <= max(_FEW_DISTINCT_ROWS, n_rows / _MANY_REPEATS)
     if not (few and n_single <= 0.02 * n_rows):
         everyone = np.arange(n_rows) if rows is None else rows
-        by_chance = likely_by_chance(parts_of(X), everyone, everyone[repeated[first]])
+        by_chance = likely_by_chance(parts_of(X), everyone, everyone[first])
         is_copy[repeated] = ~by_chance[inverse]
     return originals, is_copy
 
@@ -59,27 +62,30 @@ def hash_rows(X: Any, rows: np.ndarray | None = None) -> np.ndarray:
             chosen = part if rows is None else part[rows]
             hashes += (chosen @ generator.uniform(1, 2, part.shape[1]) + 0.0).view(np.uint64)
             continue
-        texts = _level_hashes(part) if isinstance(part, Table) else {}
-        values = part.values if isinstance(part, Table) else part
-        width = math.prod(values.shape[1:])
+        width = math.prod(part.shape[1:])
         factors = generator.integers(2**63, size=width, dtype=np.uint64) * np.uint64(2) + 1
-        for span in chunks(values, len(hashes)):
-            chosen = values[span if rows is None else rows[span]]
-            # Adding zero makes -0.0 and 0.0 one value.
-            cells = np.add(chosen, 0.0, dtype=np.float64).reshape(-1, width)
-            cells[np.isnan(cells)] = -np.inf  # NaN has many bit patterns
+        texts = _level_bits(part) if isinstance(part, Table) else {}
+        others = [at for at in range(width) if at not in texts] if texts else slice(None)
+        for span in chunks(part, len(hashes)):
+            chosen = part[span if rows is None else rows[span]]
             for position, by_code in texts.items():
-                cells[:, position] = by_code.take(np.maximum(cells[:, position], -1).astype(int))
-            bits = cells.view(np.uint64)
-            bits ^= bits >> np.uint64(32)  # round numbers differ only in their high bits
-            hashes[span] += bits @ factors
+                hashes[span] += by_code.take(chosen.codes(position)) * factors[position]
+            cells = chosen.values[:, others] if isinstance(part, Table) else chosen
+            hashes[span] += _bits(cells).reshape(len(cells), -1) @ factors[others]
     return hashes
 
 
-def _level_hashes(table: Table) -> dict[int, np.ndarray]:
+def _bits(numbers: np.ndarray) -> np.ndarray:
+    cells = np.add(numbers, 0.0, dtype=np.float64)  # makes -0.0 and 0.0 one value
+    bits = np.fmax(cells, -np.inf, out=cells).view(np.uint64)  # NaN has many bit patterns
+    bits ^= bits >> np.uint64(32)  # round numbers differ only in their high bits
+    return bits
+
+
+def _level_bits(table: Table) -> dict[int, np.ndarray]:
     """A level's code depends on the other rows; its text does not. The last entry is for NaN."""
     return {
-        position: np.array([*(zlib.crc32(ascii(text).encode()) for text in column.levels), -np.inf])
+        position: _bits(np.array([*(zlib.crc32(ascii(t).encode()) for t in column.levels), np.nan]))
         for position, column in enumerate(table.columns)
         if column.levels is not None
     }

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .cells import as_text
+from .columnar import code_type
 from .copies import find_repeats
 
 
@@ -62,7 +63,9 @@ def random_split(
 
     sizes = np.bincount(units)
     unit_strata = np.zeros(len(sizes), dtype=strata.dtype)
-    commonest_first = np.argsort(-np.bincount(strata)[strata], kind="stable")
+    counts = np.bincount(strata)
+    ranks = np.unique(-counts, return_inverse=True)[1].astype(code_type(len(counts)))
+    commonest_first = np.argsort(ranks[strata], kind="stable")  # quick for small types
     unit_strata[units[commonest_first]] = strata[commonest_first]  # a unit's rarest class wins
     if must_train is not None:
         sizes[must_train] = 0
@@ -72,7 +75,8 @@ def random_split(
     held[free] = _draw(unit_strata[free], sizes[free], share, generator)
     if not held.any() and len(free) > 1:  # each stratum had one unit, which may mix classes
         held[free[0]] = True
-    for lost in np.setdiff1d(strata, strata[~held[units]]):
+    held_counts = np.bincount(strata[held[units]], minlength=len(counts))
+    for lost in np.flatnonzero((held_counts == counts) & (counts > 0)):
         held[units[np.argmax(strata == lost)]] = False
     return held[units]
 

@@ -10,9 +10,12 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+from .._memory import require_room
 from .cells import SECONDS_A_DAY, as_text, days_since_1970, parse_date, parse_number
 from .columnar import MISSING, MOST_MATRIX_ROWS, Columnar, code_type, take_rows
 from .frames import factorized
+
+_WORKING_BYTES_A_ROW = 8
 
 
 @dataclass(frozen=True)
@@ -174,7 +177,17 @@ def read_frame(native: Any, keep_type: bool = False) -> Table:
         values = np.asarray(native) if frame.implementation.is_pandas() else frame.to_numpy()
         if values.dtype.kind in "fiu":
             return Table(values, [Column(name) for name in names])
+    require_room(
+        len(frame) * (_WORKING_BYTES_A_ROW + sum(map(_least_bytes_copied, schema.values()))),
+        f"Reading {len(frame):,} rows of {len(schema):,} columns",
+        "Use fewer rows or columns.",
+    )
     return join_columns(map(_read_series, names, map(frame.get_column, schema)), frame.shape)
+
+
+def _least_bytes_copied(dtype: Any) -> int:
+    """Numbers stay where they are, a time becomes a float, and a label a small code."""
+    return 8 if dtype.is_temporal() else int(not (dtype.is_numeric() or dtype == nw.Boolean))
 
 
 def read_array(array: np.ndarray) -> Table:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 from scipy import sparse
 from sklearn.utils import column_or_1d
@@ -14,8 +15,9 @@ from sklearn.utils.class_weight import compute_sample_weight
 from .._memory import require_room
 from .._warnings import warn
 from .cells import as_text
+from .columnar import code_type
 from .features import indexable
-from .frames import is_frame, is_series
+from .frames import factorized, is_frame, is_series
 from .table import read_array, read_frame
 
 _ID_LIKE_FROM_CLASSES = 200
@@ -30,7 +32,7 @@ def as_array(y: Any, name: str) -> np.ndarray:
         require_room(math.prod(y.shape) * (y.dtype.itemsize + 3), what, "Use fewer of its columns.")
         y = y.toarray()
     try:
-        array = np.asarray(y)
+        array = _sharing_texts(y)
     except ValueError as error:
         raise ValueError(
             f"The rows of {name} differ in shape. Pad them with NaN, and pass a criterion of your "
@@ -43,6 +45,16 @@ def as_array(y: Any, name: str) -> np.ndarray:
     if not array.ndim or 0 in array.shape[1:]:
         raise ValueError(f"{name} must have a value in each row; got shape {array.shape}.")
     return array
+
+
+def _sharing_texts(y: Any) -> np.ndarray:
+    """As `np.asarray`, which would make a new string for each row of a pandas column."""
+    is_pandas = nw.dependencies.is_pandas_series(y)
+    if is_pandas and y.dtype.kind in "OU" and y.dtype != object and (found := factorized(y)):
+        distinct, places = found
+        if all(type(cell) is str for cell in distinct[:-1]):
+            return np.array(distinct, dtype=object).take(places)
+    return np.asarray(y)
 
 
 def _refuse_missing(missing: np.ndarray, y: Any, name: str) -> None:
@@ -162,12 +174,22 @@ def _refuse_labels_spelt_twice(labels: set[str], name: str) -> None:
 def find_classes(labels: np.ndarray) -> np.ndarray:
     if labels.ndim == 2:
         return np.arange(labels.shape[1])
-    classes = np.unique(labels)
+    classes = distinct_labels(labels)
     if len(classes) < 2:
         raise ValueError(
             f"y has only one class, {classes.tolist()}; a classifier needs two or more."
         )
     return classes
+
+
+def distinct_labels(labels: np.ndarray) -> np.ndarray:
+    """As `np.unique`, which is several times slower on many rows of a few labels."""
+    if labels.dtype == object:
+        return np.unique(np.fromiter(set(labels.tolist()), object))
+    are_numbered = labels.dtype.kind in "ib" and labels.min(initial=0) >= 0
+    if are_numbered and int(labels.max(initial=0)) < len(labels):
+        return np.flatnonzero(np.bincount(labels)).astype(labels.dtype)
+    return np.unique(labels)
 
 
 def warn_if_one_hot(labels: np.ndarray) -> None:
@@ -191,7 +213,7 @@ def encode_labels(labels: np.ndarray, classes: np.ndarray, name: str = "y") -> n
     """Return positions in `classes`, in the smallest type that holds them."""
     if labels.ndim == 2:
         return labels.astype(np.int8 if ((labels == 0) | (labels == 1)).all() else np.float32)
-    distinct = np.unique(labels)
+    distinct = distinct_labels(labels)
     positions = {label: position for position, label in enumerate(classes.tolist())}
     if unseen := [label for label in distinct.tolist() if label not in positions]:
         raise ValueError(
@@ -199,8 +221,11 @@ def encode_labels(labels: np.ndarray, classes: np.ndarray, name: str = "y") -> n
             f"{classes[:10].tolist()} that the model is trained on. Drop those rows, or train on "
             "rows of every class."
         )
-    codes = np.array([positions[label] for label in distinct.tolist()])
-    return codes.astype(np.min_scalar_type(-len(classes)))[np.searchsorted(distinct, labels)]
+    dtype = code_type(len(classes))
+    if labels.dtype == object:
+        return np.fromiter(map(positions.__getitem__, labels.tolist()), dtype, len(labels))
+    codes = np.array([positions[label] for label in distinct.tolist()], dtype)
+    return codes[np.searchsorted(distinct, labels)]
 
 
 def read_weights(weight: Any, n_rows: int, name: str) -> np.ndarray | None:

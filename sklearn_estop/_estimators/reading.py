@@ -18,6 +18,7 @@ from .._data.split import read_groups, seeded
 from .._data.split_record import SplitRecord
 from .._data.target_spec import TargetSpec
 from .._loading.stream import Stream
+from .._memory import require_room
 from .._mlp import MLP
 from .._model.probe import require_room_to_train
 from .._preparation import apply
@@ -30,6 +31,8 @@ from .given import Given, look_at
 from .target_kind import find_target
 
 _WIDE = 10_000
+_BYTES_A_ROW = 40
+_FEWER_ROWS = "Fit on a sample of them, or pass them in parts to partial_fit."
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,7 +193,9 @@ def _require_room_for_builtin_module(settings: Settings, features: Any) -> None:
 
 def hold_out(settings: Settings, data: Data, given: Sample | None, groups: Any) -> Data:
     """Choose the validation rows: those `given`, a part of the training rows, or none."""
-    sample, hashes = data.train, data.train.hashes()
+    sample, n_rows = data.train, len(data.train.y)
+    require_room(_BYTES_A_ROW * n_rows, f"Splitting and shuffling {n_rows:,} rows", _FEWER_ROWS)
+    hashes = sample.hashes()
     if given is None and settings.validation_fraction is not None:
         train, held = _divide(settings, data, hashes, read_groups(groups, len(sample.y)))
     else:
@@ -222,7 +227,9 @@ def _divide(
         return train, None
     if data.split is not None:
         return data.split.amend(data.train, hashes, train, held, how, groups)
-    if classes is not None and held.y.ndim == 1 and len(lost := np.setdiff1d(held.y, train.y)):
+    if classes is None or held.y.ndim > 1:
+        return train, held
+    if len(lost := np.setdiff1d(*map(targets.distinct_labels, (held.y, train.y)))):
         warn(
             f"validation_split={how!r} holds out every row of the classes "
             f"{classes[lost][:10].tolist()}, so they cannot be learnt. If the rows are "

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 
 from .._data.features import chunks
 from .._data.levels import Levels
@@ -54,33 +55,43 @@ class NumberEncoder:
         self.mean = squashed.mean(axis=0)
         self._fit_ramps(squashed - self.mean, n_rows, max(1, spread.astype(bool).sum()))
 
-    @property
-    def n_outputs(self) -> int:
-        if not len(self.kept):
-            return len(self.marked)
-        n_tails = 0 if self.tails is None else (1 + has_wild_values(self.tails)).sum()
-        return int(len(self.kept) + len(self.marked) + len(self.ramp_column) + n_tails)
-
     def condense(self, numbers: np.ndarray) -> list[np.ndarray]:
-        """Return all but the ramps."""
+        """Return the outputs, with one copy of a column in place of all its ramps."""
         marks = np.isnan(numbers[:, self.marked])
         if not len(self.kept):
             return [marks]
         centred = self._squash(self._kept_of(numbers))
         centred -= self.mean
+        parts = [centred, marks, centred[:, self._ramped[0]]]
         if self.tails is None:
-            return [centred, marks]
+            return parts
         long = self.tails["columns"]
         deviations = numbers[:, self.kept[long]] - self.center[long]
-        return [centred, marks, np.hstack(encode_tails(deviations, self.tails), dtype=np.float32)]
+        return [*parts, *encode_tails(deviations, self.tails)]
 
-    def expand(self, parts: list[np.ndarray]) -> list[np.ndarray]:
+    def repeats(self) -> list[int]:
+        """Count the outputs that each condensed column stands for."""
         if not len(self.kept):
-            return parts
-        ramps = self._ramps(parts[0])
-        ramps -= self.ramp_mean
-        ramps *= self.ramp_height
-        return [*parts[:2], ramps, *parts[2:]]
+            return [1] * len(self.marked)
+        n_tails = 0 if self.tails is None else (1 + has_wild_values(self.tails)).sum()
+        counts = self._ramped[1].tolist()
+        return [*[1] * (len(self.kept) + len(self.marked)), *counts, *[1] * n_tails]
+
+    def make_ramps(self, repeated: np.ndarray) -> None:
+        """Turn the copies into ramps, in place. Torch is quicker than NumPy on parts of rows."""
+        if len(self.kept) and (count := len(self.ramp_column)):
+            first, (start, slope, mean) = len(self.kept) + len(self.marked), self._ramp_tensors
+            ramps = torch.from_numpy(repeated[:, first : first + count])
+            ramps.sub_(start).mul_(slope).clamp_(0, 1).sub_(mean).mul_(self.ramp_height)
+
+    @cached_property
+    def _ramped(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.unique(self.ramp_column, return_counts=True)
+
+    @cached_property
+    def _ramp_tensors(self) -> list[torch.Tensor]:
+        arrays = self.ramp_start, self.ramp_slope, self.ramp_mean
+        return [torch.from_numpy(np.array(array)) for array in arrays]  # they may be read-only
 
     def names(self, columns: Sequence[str]) -> list[str]:
         marks = [f"{columns[at]}_missing" for at in self.marked.tolist()]
@@ -125,19 +136,10 @@ class NumberEncoder:
         real &= real.sum(axis=1, keepdims=True) > 1  # one ramp would repeat the column
         self.ramp_column = np.nonzero(real)[0]
         self.ramp_start, self.ramp_slope = knots[:, :-1][real], 1 / rises[real]
-        self.ramp_mean = self._ramps(centred).mean(axis=0)
+        ramps = np.ascontiguousarray(centred).repeat(real.sum(axis=1), axis=1)
+        self.ramp_mean = ((ramps - self.ramp_start) * self.ramp_slope).clip(0, 1).mean(axis=0)
         # Lower ramps are learnt later, which suits few rows and many columns.
         self.ramp_height = float(0.23 * (min(n_rows, 50_000) / 2000 * 15 / n_columns) ** 0.3)
-
-    @cached_property
-    def _ramp_counts(self) -> np.ndarray:
-        return np.bincount(self.ramp_column, minlength=len(self.kept))
-
-    def _ramps(self, centred: np.ndarray) -> np.ndarray:
-        ramps = centred.repeat(self._ramp_counts, axis=1)
-        ramps -= self.ramp_start
-        ramps *= self.ramp_slope
-        return ramps.clip(0, 1, out=ramps)
 
 
 def _extremes(numbers: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -186,32 +188,35 @@ class CategoryEncoder:
         wide = {at: column for at, column in enumerate(varied) if len(self.codes[column]) > most}
         return self._fit_means(table, wide, np.asarray(y)) if wide and y is not None else None
 
-    @property
-    def n_outputs(self) -> int:
-        return self.width + len(self.means) if self.codes else 0
-
-    def condense(self, table: Table, cross_fit: CrossFit | None) -> list[np.ndarray]:
-        """Return where each column's indicator is, and the means."""
+    def condense(
+        self, table: Table, cross_fit: CrossFit | None
+    ) -> tuple[list[np.ndarray], np.ndarray]:
+        """Return the outputs, with one zero in place of all indicators, and which these are."""
+        places = np.empty((table.shape[0], len(self.codes)), np.int32)
         if not self.codes:
-            return [np.empty((table.shape[0], 0), np.float32)] * 2
+            return [], places
         codes = [levels.look_up(table, position) for position, levels in self._levels.items()]
-        places = np.empty((len(codes), table.shape[0]), np.int32)
         for at, columns in enumerate(self.hot_columns):
-            places[at] = columns.take(codes[at])
-        means = np.empty((len(self.means), table.shape[0]), np.float32)
-        for number, (at, by_code) in enumerate(self.means):
+            places[:, at] = columns.take(codes[at])
+        outputs = np.zeros((table.shape[0], 1 + len(self.means)), np.float32)
+        for number, (at, means) in enumerate(self.means):
             if cross_fit is None:
-                means[number] = by_code.take(codes[at])
+                outputs[:, 1 + number] = means.take(codes[at])
             else:
-                means[number] = cross_fit.means[number][cross_fit.folds, codes[at]]
-        return [places.T, means.T]
+                outputs[:, 1 + number] = cross_fit.means[number][cross_fit.folds, codes[at]]
+        return [outputs], places
 
-    def expand(self, places: np.ndarray, means: np.ndarray) -> list[np.ndarray]:
-        if not self.codes:
-            return []
-        hot = np.zeros((len(places), self.width + 1), dtype=bool)  # the spare one takes the unseen
-        hot.ravel()[places + np.arange(0, hot.size, self.width + 1)[:, None]] = True
-        return [hot[:, :-1], means]
+    def repeats(self) -> list[int]:
+        """Count the outputs that each condensed column stands for."""
+        return [self.width, *[1] * len(self.means)] if self.codes else []
+
+    def set_indicators(self, repeated: np.ndarray, places: np.ndarray) -> None:
+        """Set them in place, in rows that end in this encoder's outputs."""
+        if self.codes:
+            row_width = repeated.shape[1]
+            firsts = np.arange(row_width - self.width - len(self.means), repeated.size, row_width)
+            is_seen = places < self.width
+            repeated.put((places + firsts[:, None])[is_seen], 1)
 
     def names(self, columns: Sequence[str]) -> list[str]:
         if not self.codes:

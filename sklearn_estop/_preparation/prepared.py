@@ -2,7 +2,7 @@
 
 It takes two steps. Condensing goes column by column, so it is done for thousands of rows at once,
 and gives a few numbers for each cell. Expanding makes ramps and indicators of those, which are many
-times as large, so it is done for as few rows as fit in the processor's cache.
+times as large, so it is done for a batch or a few at a time.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,12 +18,12 @@ from .._memory import require_room
 Parts = list[np.ndarray]
 Rows = np.ndarray | slice
 
-_EXPANDED_CELLS = 2**17
+_EXPANDED_CELLS = 2**21
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """Answers like the float32 matrix of prepared rows."""
+    """Answers like the float32 matrix of prepared rows, always with an array of its own."""
 
     shape: tuple[int, int]
     condense: Callable[[Rows], Parts]
@@ -90,7 +90,7 @@ class ReadAhead:
     def __getitem__(self, span: slice) -> Any:
         size = span.stop - span.start
         if self._window_rows is None or 2 * size > self._window_rows:
-            return self._source[self._rows(span)]
+            return take_rows(self._source, self._rows(span))
         if not self._start <= span.start < span.stop <= self._stop:
             self._start, self._stop = span.start, span.start + self._window_rows // size * size
             self._window = self._source.condensed(self._rows(slice(self._start, self._stop)))

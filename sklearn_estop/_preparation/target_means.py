@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._data.targets import standardisation
+from .._data.targets import distinct_labels, standardisation
 
 _ENCODED_TARGETS = 8
 _FOLDS = 5
@@ -36,7 +36,8 @@ def draw_folds(n_rows: int) -> np.ndarray:
 def target_columns(y: np.ndarray) -> list[np.ndarray]:
     """Return a few columns that describe y: its values, or its commonest classes."""
     if y.ndim == 1 and y.dtype.kind != "f":
-        classes, counts = np.unique(y, return_counts=True)
+        classes = distinct_labels(y)
+        counts = np.bincount(classes.searchsorted(y))
         commonest = classes[np.argsort(-counts, kind="stable")]
         return [y == label for label in commonest[: 1 if len(classes) == 2 else _ENCODED_TARGETS]]
     return list(y.reshape(len(y), -1).T[:_ENCODED_TARGETS])

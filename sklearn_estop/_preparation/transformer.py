@@ -161,24 +161,31 @@ class TablePreparation(TransformerMixin, BaseEstimator):
     def _prepared(
         self, table: Table, rows: np.ndarray | None = None, cross_fit: CrossFit | None = None
     ) -> Prepared:
-        source, width = view(table, rows), self.numbers_.n_outputs + self.categories_.n_outputs
-        condense = partial(self._condense, source, cross_fit)
-        return Prepared((source.shape[0], width or 1), condense, self._expand, chunk_rows(table))
+        source = view(table, rows)
+        repeats = np.array(self.numbers_.repeats() + self.categories_.repeats(), np.intp)
+        return Prepared(
+            (source.shape[0], int(repeats.sum()) or 1),
+            partial(self._condense, source, cross_fit),
+            partial(self._expand, repeats),
+            chunk_rows(table),
+        )
 
     def _condense(self, source: Any, cross_fit: CrossFit | None, rows: Rows) -> Parts:
         table = source[rows]
         cross_fit = cross_fit and replace(cross_fit, folds=cross_fit.folds[rows])
-        numbers = self.numbers_.condense(self._numbers(table))
-        parts = [*numbers, *self.categories_.condense(table, cross_fit)]
-        return [np.ascontiguousarray(part) for part in parts]
+        categories, places = self.categories_.condense(table, cross_fit)
+        parts = [*self.numbers_.condense(self._numbers(table)), *categories]
+        outputs = np.empty((len(places), sum(part.shape[1] for part in parts)), np.float32)
+        return [np.concatenate(parts, axis=1, out=outputs), places]
 
-    def _expand(self, condensed: Parts) -> np.ndarray:
-        *numbers, places, means = condensed
-        parts = [*self.numbers_.expand(numbers), *self.categories_.expand(places, means)]
-        if not (parts := [part for part in parts if part.shape[1]]):
-            # Nothing varies: the module learns a constant.
-            return np.zeros((len(places), 1), dtype=np.float32)
-        return np.concatenate(parts, axis=1, dtype=np.float32)
+    def _expand(self, repeats: np.ndarray, condensed: Parts) -> np.ndarray:
+        outputs, places = condensed
+        if not len(repeats):  # nothing varies: the module learns a constant
+            return np.zeros((len(outputs), 1), dtype=np.float32)
+        outputs = outputs.repeat(repeats, axis=1) if repeats.max() > 1 else outputs.copy()
+        self.numbers_.make_ramps(outputs)
+        self.categories_.set_indicators(outputs, places)
+        return outputs
 
     def _numbers(self, table: Table) -> np.ndarray:
         numbers = table.numbers(self.positions_[Kind.NUMBER], is_blank=self._blanks())

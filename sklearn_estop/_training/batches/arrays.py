@@ -13,6 +13,7 @@ from scipy import sparse
 from skorch.dataset import Dataset
 from torch import Tensor
 
+from ..._data.columnar import take_rows
 from ..._data.features import spans
 from ..._model.inputs import InputSpec, map_inputs, n_rows
 from ..._model.probe import Example
@@ -46,7 +47,7 @@ class ArrayBatches(Dataset, IndexedBatches):
         return self.read(slice(None))
 
     def read(self, rows: np.ndarray | slice) -> Any:
-        return map_inputs(lambda part: part[rows], self.source)
+        return map_inputs(lambda part: take_rows(part, rows), self.source)
 
     def examples(self, most_rows: int, size: int) -> Iterator[Example]:
         return (Example(self.read(r), self.y[r]) for r in evenly_spaced(len(self), most_rows, size))
@@ -93,10 +94,12 @@ class ArrayBatches(Dataset, IndexedBatches):
         return in_groups(sizes, count)
 
     def _tensors(self, x: Any, rows: np.ndarray | slice) -> Batch:
-        y, weight = self.y[rows], None
+        y, weight = take_rows(self.y, rows), None
         if self._weight_unit is not None:
             given = np.ones(len(y)) if self.weight is None else self.weight[rows]
             weight = self._inputs.floats(given / self._weight_unit)
+        if isinstance(self.source, Prepared):  # x is a new array, so it need not be copied
+            x = x if isinstance(x, Tensor) else torch.from_numpy(x)
         return Batch(self._inputs.tensors(x), self._loss.targets.tensor(y), weight)
 
 
