@@ -1,6 +1,6 @@
 """Memory and time on large tables, and how time grows with rows, levels and columns.
 
-Each case has a process of its own and one thread. Times are the processor's. Needs Linux.
+Times are the processor's, on one thread. Needs Linux.
 """
 
 import re
@@ -95,8 +95,8 @@ def levels_case(factor):
     return fit_and_predict(X, codes % 2, later)
 
 
-def capped_case(request, spare_mb):
-    """Return how a request ends, and how soon, with this much address space left."""
+def capped_case(spare_mb):
+    """Say how requests end, and how soon, with this much address space left."""
     (X, y), model = mixed(1_000_000), ready_model()
     preparation = TablePreparation().fit(X[:20_000], y[:20_000])
     requests = {
@@ -104,15 +104,17 @@ def capped_case(request, spare_mb):
         "fit, batch_size=-1": lambda: model.set_params(batch_size=-1).fit(X, y),
         "TablePreparation.transform": lambda: preparation.transform(X),
     }
+    print(f"\n{len(X):,} rows, with {spare_mb} MB of address space to spare:")
     with threads(1):
         limit = psutil.Process().memory_info().vms + int(spare_mb * MB)
         resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-        start, outcome = time.process_time(), "done"
-        try:
-            requests[request]()
-        except MemoryError as error:
-            outcome = str(error)
-    return f"{request} ({time.process_time() - start:.2f} s): {outcome}"
+        for name, request in requests.items():
+            start, outcome = time.process_time(), "done"
+            try:
+                request()
+            except MemoryError as error:
+                outcome = str(error)
+            print(f"- {name}, after {time.process_time() - start:.2f} s: {outcome}", flush=True)
 
 
 def main():
@@ -122,10 +124,8 @@ def main():
         ("Levels, from 5,000", levels_case),
         ("Columns, from 30", columns_case),
     ):
-        show(title, {f"{factor}x": in_new_process(case, factor) for factor in (1, 10, 100)})
-    print("\n1,000,000 rows, with 300 MB of address space to spare:")
-    for request in ("fit", "fit, batch_size=-1", "TablePreparation.transform"):
-        print("-", in_new_process(capped_case, request, 300), flush=True)
+        show(title, {f"{factor}x": case(factor) for factor in (1, 10, 100)})
+    in_new_process(capped_case, 300)
 
 
 if __name__ == "__main__":

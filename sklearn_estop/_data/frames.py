@@ -30,34 +30,38 @@ def factorized(series: Any) -> tuple[list[Any], np.ndarray] | None:
     """
     if len(series) < _FEWEST_ROWS_TO_FACTORIZE:
         return None
-    if nw.dependencies.is_pandas_series(series):
-        try:
-            places, distinct = series.array.factorize()
-        except (TypeError, NotImplementedError):  # cells that are lists
-            return None
-        return [*distinct.tolist(), None], places
-    if nw.dependencies.is_pyarrow_chunked_array(series):
-        return _factorized_arrow(series)
-    if nw.dependencies.is_polars_series(series):
-        pl = nw.dependencies.get_polars()
-        if series.dtype in (pl.String, pl.Categorical, pl.Enum):
-            distinct = series.unique().drop_nulls().cast(pl.String)
-            places = series.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1)
-            return [*distinct.to_list(), None], places.to_numpy()
-    return None
-
-
-def _factorized_arrow(series: Any) -> tuple[list[Any], np.ndarray] | None:
     try:
-        encoded = series.dictionary_encode().combine_chunks()
-        places = encoded.indices.cast("int32").fill_null(-1).to_numpy()
-    except (NotImplementedError, ValueError):  # nested cells, or dictionaries that do not join
+        if (found := _factorize(series)) is None:
+            return None
+    except (TypeError, ValueError, NotImplementedError):  # cells that are lists, for one
         return None
-    # A dictionary may have entries that no row uses, which must not become levels.
-    is_used = np.zeros(len(encoded.dictionary) + 1, dtype=bool)
+    distinct, places = found
+    # An Arrow dictionary may have entries that no row uses, which must not become levels.
+    is_used = np.zeros(len(distinct) + 1, dtype=bool)
     is_used[places] = True
-    cells = zip([*encoded.dictionary.to_pylist(), None], is_used, strict=True)
-    return [cell if used else None for cell, used in cells], places
+    for unused in np.flatnonzero(~is_used[:-1]).tolist():
+        distinct[unused] = None
+    return [*distinct, None], places
+
+
+def _factorize(series: Any) -> tuple[list[Any], np.ndarray] | None:
+    if nw.dependencies.is_pandas_series(series):
+        places, distinct = series.array.factorize()
+        return distinct.tolist(), places
+    if nw.dependencies.is_pyarrow_chunked_array(series):
+        encoded = series.dictionary_encode().combine_chunks()
+        places = encoded.indices.cast("int32").fill_null(-1)
+        return encoded.dictionary.to_pylist(), places.to_numpy()
+    pl = nw.dependencies.get_polars()
+    if nw.dependencies.is_polars_series(series) and series.dtype in (
+        pl.String,
+        pl.Categorical,
+        pl.Enum,
+    ):
+        distinct = series.unique().drop_nulls().cast(pl.String)
+        places = series.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1)
+        return distinct.to_list(), places.to_numpy()
+    return None
 
 
 def without_views(X: Any) -> Any:

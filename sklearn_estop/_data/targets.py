@@ -52,7 +52,7 @@ def _sharing_texts(y: Any) -> np.ndarray:
     is_pandas = nw.dependencies.is_pandas_series(y)
     if is_pandas and y.dtype.kind in "OU" and y.dtype != object and (found := factorized(y)):
         distinct, places = found
-        if all(type(cell) is str for cell in distinct[:-1]):
+        if all(cell is None or type(cell) is str for cell in distinct):
             return np.array(distinct, dtype=object).take(places)
     return np.asarray(y)
 

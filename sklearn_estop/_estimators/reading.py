@@ -229,7 +229,7 @@ def _divide(
         return data.split.amend(data.train, hashes, train, held, how, groups)
     if classes is None or held.y.ndim > 1:
         return train, held
-    if len(lost := np.setdiff1d(*map(targets.distinct_labels, (held.y, train.y)))):
+    if len(lost := np.setdiff1d(targets.distinct_labels(held.y), targets.distinct_labels(train.y))):
         warn(
             f"validation_split={how!r} holds out every row of the classes "
             f"{classes[lost][:10].tolist()}, so they cannot be learnt. If the rows are "

@@ -14,7 +14,7 @@ from .._data.features import spans
 from .._fast import onednn
 from .._fast.private_api import intercepting, is_watched
 from .._mlp import MLP
-from .._preparation.prepared import ReadAhead
+from .._preparation.prepared import Prepared, ReadAhead
 from .head import Head
 from .inputs import Inputs, InputSpec, call, map_inputs, n_rows
 
@@ -33,7 +33,9 @@ class Predictor:
         """Yield the module's output for each chunk of X."""
         readers = map_inputs(ReadAhead, X)
         for span in spans(n_rows(X), self.inputs.chunk_rows):
-            yield self.output(map_inputs(partial(_read, rows=span), readers), training)
+            rows = map_inputs(partial(_read, rows=span), readers)
+            # Prepared rows are a new array, and as a tensor they are not copied again.
+            yield self.output(torch.from_numpy(rows) if isinstance(X, Prepared) else rows, training)
 
     def output(self, batch: Any, training: bool = False) -> Any:
         if self.module.training != training:

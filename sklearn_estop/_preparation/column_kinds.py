@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from enum import StrEnum
+from itertools import islice
 
 import numpy as np
 
@@ -106,8 +107,9 @@ def _refuse_misread_text(name: object, levels: Sequence[str]) -> None:
             "correct them, or read the file with the right decimal and thousands marks",
         ),
     ):
-        alike = sum(bool(pattern.fullmatch(text)) or parse(text) is not None for text in levels)
-        if alike >= (0.9 if len(levels) > _FEW_LEVELS else 1) * len(levels):
+        unlike = (text for text in levels if not pattern.fullmatch(text) and parse(text) is None)
+        most = len(levels) // 10 if len(levels) > _FEW_LEVELS else 0
+        if next(islice(unlike, most, None), None) is None:
             odd = [text for text in levels if parse(text) is None][:3]
             raise ValueError(
                 f"Column {name!r} looks like {what}, but holds text such as {odd} that cannot be "

@@ -48,7 +48,8 @@ class NumberEncoder:
         sample = numbers[some][:, self.kept]
         sample[:, np.isnan(sample).all(axis=0)] = 0.0
         self._fit_scale(sample, spread[self.kept])
-        tails = find_tails(sample, self.center, self.scale, map(self._kept_of, blocks or ()))
+        kept_blocks = (_some_columns(block, self.kept) for block in blocks or ())
+        tails = find_tails(sample, self.center, self.scale, kept_blocks)
         if len(tails["columns"]):
             self.tails = tails
         squashed = self._squash(sample)
@@ -60,9 +61,9 @@ class NumberEncoder:
         marks = np.isnan(numbers[:, self.marked])
         if not len(self.kept):
             return [marks]
-        centred = self._squash(self._kept_of(numbers))
+        centred = self._squash(_some_columns(numbers, self.kept))
         centred -= self.mean
-        parts = [centred, marks, centred[:, self._ramped[0]]]
+        parts = [centred, marks, _some_columns(centred, self._ramped[0])]
         if self.tails is None:
             return parts
         long = self.tails["columns"]
@@ -80,9 +81,12 @@ class NumberEncoder:
     def make_ramps(self, repeated: np.ndarray) -> None:
         """Turn the copies into ramps, in place. Torch is quicker than NumPy on parts of rows."""
         if len(self.kept) and (count := len(self.ramp_column)):
-            first, (start, slope, mean) = len(self.kept) + len(self.marked), self._ramp_tensors
+            first, (start, slope, mean, height) = (
+                len(self.kept) + len(self.marked),
+                self._ramp_tensors,
+            )
             ramps = torch.from_numpy(repeated[:, first : first + count])
-            ramps.sub_(start).mul_(slope).clamp_(0, 1).sub_(mean).mul_(self.ramp_height)
+            ramps.sub_(start).mul_(slope).clamp_(0, 1).sub_(mean).mul_(height)
 
     @cached_property
     def _ramped(self) -> tuple[np.ndarray, np.ndarray]:
@@ -90,8 +94,8 @@ class NumberEncoder:
 
     @cached_property
     def _ramp_tensors(self) -> list[torch.Tensor]:
-        arrays = self.ramp_start, self.ramp_slope, self.ramp_mean
-        return [torch.from_numpy(np.array(array)) for array in arrays]  # they may be read-only
+        arrays = self.ramp_start, self.ramp_slope, self.ramp_mean, self.ramp_height
+        return [torch.from_numpy(np.array(array, np.float32)) for array in arrays]
 
     def names(self, columns: Sequence[str]) -> list[str]:
         marks = [f"{columns[at]}_missing" for at in self.marked.tolist()]
@@ -116,9 +120,6 @@ class NumberEncoder:
         tame = np.clip((sample - self.center) / self.scale, -50, 50)
         self.scale *= np.maximum(1, 0.5 * np.nanstd(tame, axis=0))
 
-    def _kept_of(self, numbers: np.ndarray) -> np.ndarray:
-        return numbers if len(self.kept) == numbers.shape[1] else numbers[:, self.kept]
-
     def _squash(self, numbers: np.ndarray) -> np.ndarray:
         exact = numbers - self.center
         exact /= self.scale
@@ -140,6 +141,10 @@ class NumberEncoder:
         self.ramp_mean = ((ramps - self.ramp_start) * self.ramp_slope).clip(0, 1).mean(axis=0)
         # Lower ramps are learnt later, which suits few rows and many columns.
         self.ramp_height = float(0.23 * (min(n_rows, 50_000) / 2000 * 15 / n_columns) ** 0.3)
+
+
+def _some_columns(matrix: np.ndarray, ascending: np.ndarray) -> np.ndarray:
+    return matrix if len(ascending) == matrix.shape[1] else matrix[:, ascending]
 
 
 def _extremes(numbers: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

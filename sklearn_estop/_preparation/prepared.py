@@ -36,13 +36,15 @@ class Prepared:
         return 4 * self.shape[0] * self.shape[1]
 
     def __getitem__(self, rows: Rows) -> np.ndarray:
+        if not isinstance(rows, slice) or rows.step:  # a callback may index in any way
+            rows = self._numbered(rows)
         n_rows, width = self._count(rows), self.shape[1]
         if n_rows <= (size := max(1, _EXPANDED_CELLS // width)):
             return self.expand(self.condense(rows))
         require_room(
             4 * n_rows * width,
             f"Preparing {n_rows:,} rows at once, as {width:,} columns with text one-hot encoded,",
-            "Take a part of the rows at a time, as the estimators do with a smaller batch_size.",
+            "Transform a part of the rows at a time, or in a fit lower batch_size.",
         )
         result = np.empty((n_rows, width), np.float32)
         reader = ReadAhead(self, self._numbered(rows))
@@ -65,7 +67,9 @@ class Prepared:
         return len(range(self.shape[0])[rows] if isinstance(rows, slice) else rows)
 
     def _numbered(self, rows: Rows) -> np.ndarray:
-        return np.arange(*rows.indices(self.shape[0])) if isinstance(rows, slice) else rows
+        if isinstance(rows, slice):
+            return np.arange(*rows.indices(self.shape[0]))
+        return np.flatnonzero(rows) if (rows := np.asarray(rows)).dtype == bool else rows
 
 
 @dataclass(frozen=True)

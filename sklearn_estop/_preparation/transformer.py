@@ -161,10 +161,9 @@ class TablePreparation(TransformerMixin, BaseEstimator):
     def _prepared(
         self, table: Table, rows: np.ndarray | None = None, cross_fit: CrossFit | None = None
     ) -> Prepared:
-        source = view(table, rows)
-        repeats = np.array(self.numbers_.repeats() + self.categories_.repeats(), np.intp)
+        source, repeats = view(table, rows), self.numbers_.repeats() + self.categories_.repeats()
         return Prepared(
-            (source.shape[0], int(repeats.sum()) or 1),
+            (source.shape[0], sum(repeats) or 1),
             partial(self._condense, source, cross_fit),
             partial(self._expand, repeats),
             chunk_rows(table),
@@ -178,11 +177,11 @@ class TablePreparation(TransformerMixin, BaseEstimator):
         outputs = np.empty((len(places), sum(part.shape[1] for part in parts)), np.float32)
         return [np.concatenate(parts, axis=1, out=outputs), places]
 
-    def _expand(self, repeats: np.ndarray, condensed: Parts) -> np.ndarray:
+    def _expand(self, repeats: list[int], condensed: Parts) -> np.ndarray:
         outputs, places = condensed
-        if not len(repeats):  # nothing varies: the module learns a constant
+        if not repeats:  # nothing varies: the module learns a constant
             return np.zeros((len(outputs), 1), dtype=np.float32)
-        outputs = outputs.repeat(repeats, axis=1) if repeats.max() > 1 else outputs.copy()
+        outputs = outputs.repeat(repeats, axis=1) if max(repeats) > 1 else outputs.copy()
         self.numbers_.make_ramps(outputs)
         self.categories_.set_indicators(outputs, places)
         return outputs

@@ -1,15 +1,20 @@
 """Requests that cannot fit in memory are refused early, and sparse data stays sparse."""
 
+import sys
 import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from scipy import sparse
 from sklearn.preprocessing import FunctionTransformer
 from support import classifier, clean_classes, clean_values, linear, may_not_learn, regressor
 from torch import nn
+
+from sklearn_estop import TablePreparation
+from sklearn_estop._memory import has_room
 
 
 @pytest.fixture
@@ -55,6 +60,14 @@ def test_a_preprocessor_that_runs_out_of_memory_is_named():
         classifier(preprocessor=huge).fit(*clean_classes())
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such limit")
+def test_a_limit_on_the_address_space_counts(monkeypatch):
+    limit = psutil.Process().memory_info().vms + 2**28
+    monkeypatch.setattr(psutil.Process, "rlimit", lambda *_: (limit, limit))
+    assert has_room(2**27)
+    assert not has_room(2**29)
+
+
 @pytest.mark.usefixtures("small_machine")
 class TestOnASmallMachine:
     def test_a_module_that_is_too_large_to_train(self):
@@ -66,11 +79,24 @@ class TestOnASmallMachine:
         with pytest.raises(MemoryError, match=r"\(160, 100000\).*Lower batch_size"):
             model.fit(*wide(200, 100_000))
 
-    def test_too_many_one_hot_columns(self):
+    @may_not_learn
+    def test_too_many_one_hot_columns_at_once(self):
         levels = pd.Categorical.from_codes(np.arange(20_000) % 40, [f"l{n}" for n in range(40)])
-        table = pd.DataFrame({f"c{n}": levels for n in range(30)})
-        with pytest.raises(MemoryError, match="20,000 rows of 30 columns, with text one-hot"):
-            regressor(None, validation_fraction=None).fit(table, np.zeros(20_000))
+        table, y = pd.DataFrame({f"c{n}": levels for n in range(30)}), levels.codes % 2
+        model = classifier(
+            None, module__hidden_layer_sizes=(), validation_fraction=None, max_iter=1
+        )
+        assert model.set_params(batch_size=500).fit(table, y).score(table[:40], y[:40]) == 1
+        for request in (TablePreparation().fit_transform, model.set_params(batch_size=-1).fit):
+            with pytest.raises(MemoryError, match="20,000 rows at once, as 1,200 columns"):
+                request(table, y)
+
+    def test_too_many_rows(self):
+        with pytest.raises(MemoryError, match="Splitting and shuffling 2,000,000 rows"):
+            regressor(None).fit(np.zeros((2_000_000, 1), np.int8), np.zeros(2_000_000))
+        days = pd.DataFrame(np.broadcast_to(np.datetime64(0, "s"), (10**6, 10)), copy=False)
+        with pytest.raises(MemoryError, match="Reading 1,000,000 rows of 10 columns"):
+            TablePreparation().fit(days)
 
     def test_too_many_probabilities(self):
         fitted = classifier().fit(*clean_classes(400, 100))
