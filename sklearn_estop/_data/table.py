@@ -212,7 +212,7 @@ def _read_series(name: Hashable, series: nw.Series) -> tuple[Column, np.ndarray]
     dtype, column = series.dtype, Column(name)
     is_plain = dtype.is_float() or dtype.is_integer() or dtype == nw.Boolean
     if is_plain and (values := series.to_numpy()).dtype.kind in "fiub":  # if it can, without a copy
-        return column, values
+        return column, values if series.implementation.is_pandas() else _narrowed(values)
     if not (is_plain or dtype in (nw.Decimal, nw.Datetime, nw.Date, nw.Duration)):
         column, codes = _read_labels(name, series)
         return replace(column, is_declared_category=dtype in (nw.Categorical, nw.Enum)), codes
@@ -225,6 +225,13 @@ def _read_series(name: Hashable, series: nw.Series) -> tuple[Column, np.ndarray]
     else:
         values[present] = known.to_numpy()
     return column, values
+
+
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    """A column that came in chunks has been copied, and of integers a smaller copy will do."""
+    if values.dtype.kind != "i" or len(values) <= MOST_MATRIX_ROWS:
+        return values
+    return values.astype(np.min_scalar_type(min(int(values.min()), -1 - int(values.max()))))
 
 
 def _without_nulls(series: nw.Series) -> tuple[np.ndarray, nw.Series]:

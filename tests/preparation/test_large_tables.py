@@ -27,6 +27,7 @@ def mixed(n_rows):
         {
             "income": np.where(gaps, np.nan, rng.lognormal(0, 2, n_rows)),
             "visits": pd.Series(rng.integers(9, size=n_rows), dtype="Int8").mask(gaps[::-1]),
+            "balance": rng.integers(-128, 129, size=n_rows),
             "member": rng.random(n_rows) < 0.5,
             "size": pd.Categorical.from_codes(rng.integers(-1, 3, n_rows), ["S", "M", "L", "XL"]),
             "shop": pd.array([f"shop {n}" for n in range(60)], dtype="string").take(shop),
@@ -98,6 +99,14 @@ def test_odd_cells_are_read_alike_in_a_long_column(cells):
     expected, found = read_table(short), read_table(short.iloc[rows])
     assert list(found.columns) == list(expected.columns)
     np.testing.assert_array_equal(found.values[:], expected.values[rows])
+
+
+@pytest.mark.parametrize(
+    "ends", [(-128, 127), (-129, 0), (0, 128), (-5, -1), (-(2**63), 2**63 - 1)]
+)
+def test_long_columns_of_integers_keep_their_values(ends):
+    values = np.resize(ends, 20_001)
+    np.testing.assert_array_equal(read_table(pa.table({"n": values})).values[:, 0], values * 1.0)
 
 
 def test_a_bad_cell_of_a_long_frame_is_located(monkeypatch):
