@@ -5,6 +5,8 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+_FEWEST_ROWS_TO_FACTORIZE = 2000
+
 
 def is_frame(X: Any) -> bool:
     # Asking narwhals about an array takes as long as predicting one row.
@@ -18,6 +20,48 @@ def is_series(X: Any) -> bool:
 def column_names(frame: Any) -> list[Any]:
     # Ask the class: pandas answers with a column for any attribute of that column's name.
     return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
+
+
+def factorized(series: Any) -> tuple[list[Any], np.ndarray] | None:
+    """Return the distinct cells of a column, and each row's place among them, by its library.
+
+    The last cell is None, for missing values. No answer means that going cell by cell is as quick,
+    or the only way.
+    """
+    if len(series) < _FEWEST_ROWS_TO_FACTORIZE:
+        return None
+    try:
+        if (found := _factorize(series)) is None:
+            return None
+    except (TypeError, ValueError, NotImplementedError):  # cells that are lists, for one
+        return None
+    distinct, places = found
+    # An Arrow dictionary may have entries that no row uses, which must not become levels.
+    is_used = np.zeros(len(distinct) + 1, dtype=bool)
+    is_used[places] = True
+    for unused in np.flatnonzero(~is_used[:-1]).tolist():
+        distinct[unused] = None
+    return [*distinct, None], places
+
+
+def _factorize(series: Any) -> tuple[list[Any], np.ndarray] | None:
+    if nw.dependencies.is_pandas_series(series):
+        places, distinct = series.array.factorize()
+        return distinct.tolist(), places
+    if nw.dependencies.is_pyarrow_chunked_array(series):
+        encoded = series.dictionary_encode().combine_chunks()
+        places = encoded.indices.cast("int32").fill_null(-1)
+        return encoded.dictionary.to_pylist(), places.to_numpy()
+    pl = nw.dependencies.get_polars()
+    if nw.dependencies.is_polars_series(series) and series.dtype in (
+        pl.String,
+        pl.Categorical,
+        pl.Enum,
+    ):
+        distinct = series.unique().drop_nulls().cast(pl.String)
+        places = series.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1)
+        return distinct.to_list(), places.to_numpy()
+    return None
 
 
 def without_views(X: Any) -> Any:
