@@ -12,7 +12,7 @@ from .skorch.net import Net
 # A validation row costs a third of a training row, so checks add a seventh to training at most.
 _TRAINED_ROWS_PER_VALIDATED = 2.5
 _LEAST_STEPS, _LEAST_WORK = 50, 1e9  # between two checks; work is rows times weights
-_MOST_CHECKS = 16
+_MOST_CHECKS = 10
 
 
 @dataclass(frozen=True)

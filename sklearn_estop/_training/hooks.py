@@ -19,7 +19,7 @@ class Hook(Protocol):
         return None
 
     def on_records(self, state: TrainState, records: Sequence[Epoch]) -> None:
-        """Called for the end of an epoch, a check or both in turn, once the rules have read them."""
+        """Called for an epoch's end, a check or both in turn, once the rules have read them."""
         return None
 
     def on_epoch_end(self, state: TrainState) -> None:

@@ -12,7 +12,8 @@ from ._rule import counted, state
 _EPOCHS = 8
 # On a known curve, the run has levelled off once this last share of it has gained next to nothing.
 _WINDOW = 0.4
-_LEAST_CHECKS, _LEAST_EPOCHS, _LEAST_STEPS = 2, 2, 200
+_LEAST_CHECKS, _LEAST_EPOCHS = 2, 2
+_LEAST_STEPS, _LEAST_OF_AN_EPOCH = 200, 0.3  # in place of those epochs, where they are long
 _SMALL_GAIN, _LARGE_FROM_STEPS = 0.005, 100
 _CLEARLY = 4  # times a small gain
 # Overfitting is evident once the losses have parted by these shares.
@@ -62,17 +63,17 @@ class AutoPatience(Patience):
         if not bests:
             bests.append(-math.inf if check.best_before is None else check.best_before)
         bests.append(max(bests[-1], check.score))
-        # More rows measure a smaller gain, and their users care for it.
-        share = _SMALL_GAIN * min(1.0, math.sqrt(_LARGE_FROM_STEPS * check.progress / check.step))
+        # More rows can measure a smaller gain.
+        epoch_steps = check.step / check.progress
+        share = _SMALL_GAIN * min(1.0, math.sqrt(_LARGE_FROM_STEPS / epoch_steps))
         size = abs(-bests[-1] - check.least_loss)
         margin = max(self.min_delta, share * size)
         while bests[-1] - bests[self._level_from] > margin:
             self._level_from += 1
         if check.constant_loss is None or check.constant_loss + bests[-1] < _CLEARLY * share * size:
             return None  # it may not have begun to learn
-        by_steps = math.ceil(_LEAST_STEPS * check.check / check.step)
-        least = max(_LEAST_CHECKS, min(_checks_in(_LEAST_EPOCHS, check), by_steps))
-        allowed = max(least, round(_WINDOW * check.check))
+        epochs = min(_LEAST_EPOCHS, max(_LEAST_OF_AN_EPOCH, _LEAST_STEPS / epoch_steps))
+        allowed = max(_LEAST_CHECKS, _checks_in(epochs, check), round(_WINDOW * check.check))
         clause = f"had not improved by more than {margin:.2g} for {{}}"
         return _Cut(self._level_from, allowed, clause)
 
@@ -110,5 +111,5 @@ class AutoPatience(Patience):
         return f"the validation loss {self._cut.clause.format(waited)}"
 
 
-def _checks_in(epochs: int, check: Epoch) -> int:
+def _checks_in(epochs: float, check: Epoch) -> int:
     return max(1, round(epochs * check.check / check.progress))

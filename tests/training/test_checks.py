@@ -209,7 +209,8 @@ def test_a_search_shares_runs_by_checks(grid, runs):
 def test_the_bar_and_the_plot_go_by_steps(capsys):
     fitted = regressor(check_every=2, patience=2, min_delta=9, tol=1e-9, verbose=1).fit(X, Y)
     shown = capsys.readouterr().err
-    assert "step 6, train" in shown and "best step 6, patience left 0" in shown
+    assert "step 6, train" in shown
+    assert "best step 6, patience left 0" in shown
     display = StoppingDisplay.from_estimator(fitted)
     assert display.ax_.lines[0].get_xdata().tolist() == [2, 4, 6]
     assert (display.axes_[-1].get_xlabel(), display.patience_window) == ("Step", (2, 6))

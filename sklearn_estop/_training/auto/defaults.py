@@ -40,7 +40,8 @@ def tuned_optimizer(
     options = tuned | options
     if options["lr"] == "auto" and isinstance(module, MLP):
         width = len(next(module.parameters()))
-        options["lr"] = 0.007 * _by_rows(n_rows) * math.sqrt(min(1.0, 128 / width))
+        by_rows = _by_rows(n_rows) * _for_many_rows(n_rows)
+        options["lr"] = 0.007 * by_rows * math.sqrt(min(1.0, 128 / width))
     elif options["lr"] == "auto":
         # This stands only where a callback sets the rate, and no trial is made.
         size = max(1.0, count_weights(module) / 20_000)
@@ -62,6 +63,11 @@ def largest_lr(n_rows: int | None) -> float:
 
 def _by_rows(n_rows: int | None) -> float:
     return 1.0 if n_rows is None else (min(max(n_rows, 100), 10_000) / 2000) ** 0.25
+
+
+def _for_many_rows(n_rows: int | None) -> float:
+    """Over thousands of large steps the weights wander, and their average is blurred."""
+    return min(1.0, max(0.2, ((n_rows or 1) / 100_000) ** -0.6))
 
 
 def keep_gates_fast(module: nn.Module, groups: list[dict]) -> None:

@@ -160,7 +160,8 @@ def test_a_damaged_file_is_named_and_left_alone(fit, tmp_path, spoil):
     estimator = regressor(snapshot_dir=tmp_path, resume=True)
     with pytest.raises(ValueError, match=rf"{path.parent.name}.state.pt cannot be read.*delete"):
         estimator.fit(X, Y)
-    assert not hasattr(estimator, "module_") and path.read_bytes() == spoilt
+    assert not hasattr(estimator, "module_")
+    assert path.read_bytes() == spoilt
 
 
 def test_a_full_disk_leaves_the_last_good_state(fit, tmp_path):
