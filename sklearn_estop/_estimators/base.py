@@ -91,7 +91,7 @@ class BaseEarlyStopping(BaseEstimator):
         earlier = self._fitted if self.warm_start else None
         settings = read_settings(self, earlier)
         if takeover := Takeover.of(self):
-            settings = replace(settings, stop=takeover.stop)
+            settings = replace(settings, stop=takeover.stop, check_every=takeover.check_every)
         if earlier is not None and earlier.refitted:
             raise ValueError(
                 "warm_start cannot continue a refitted model, which has been trained on its "

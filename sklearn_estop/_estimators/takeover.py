@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
 
 from .._training.hooks import Hook
 from ..rules._settings import StopSettings
@@ -12,10 +13,11 @@ from .run import Run
 
 @dataclass(frozen=True)
 class Takeover:
-    """`stop` stands in for the estimator's stop parameters, and `watch` makes its hook."""
+    """`stop` and `check_every` stand in for the estimator's own, and `watch` makes its hook."""
 
     estimator: object
     stop: StopSettings
+    check_every: Any
     watch: Callable[[Run], Hook]
 
     @contextmanager

@@ -110,7 +110,8 @@ class NumberEncoder:
         return [*kept, *marks, *ramps, *(f"{kept[at]}_linear" for at in long), *outliers]
 
     def _fit_scale(self, sample: np.ndarray, spread: np.ndarray) -> None:
-        low, self.center, high = np.nanpercentile(sample, [25, 50, 75], axis=0)
+        percentile: Any = np.nanpercentile if np.isnan(sample).any() else np.percentile
+        low, self.center, high = percentile(sample, [25, 50, 75], axis=0)
         self.scale = high - low
         # The quartiles coincide, but for rounding, in a column that mostly holds one value.
         for at in np.flatnonzero(self.scale <= 1e-14 * np.abs(self.center)):

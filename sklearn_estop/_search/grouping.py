@@ -11,7 +11,7 @@ from skorch import callbacks as builtin
 from skorch.callbacks import Callback
 
 from .._estimators.base import BaseEarlyStopping
-from .._estimators.parameters import check_parameters, read_check_every, read_stop_settings
+from .._estimators.parameters import check_parameters, read_stop_settings
 from .._estimators.sklearn_callbacks import only_shows_progress
 from ..rules._settings import StopSettings
 
@@ -43,7 +43,7 @@ def group(base: Any, grid: list[dict[str, Any]]) -> list[list[int]]:
             free = {prefix + name for name in STOP_PARAMETERS}
             path = frozenset((k, _identity(v)) for k, v in params.items() if k not in free)
             blind = all(kind in _BLIND_TO_THE_END for kind in _callback_classes(final))
-            key = path, read_check_every(final), None if blind else final.max_iter
+            key = path, None if blind else final.max_iter
         groups.setdefault(key, []).append(index)
     return list(groups.values())
 

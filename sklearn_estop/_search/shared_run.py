@@ -9,7 +9,7 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 
 from .._estimators.fit import Fit
-from .._estimators.parameters import read_stop_settings
+from .._estimators.parameters import read_check_every, read_stop_settings
 from .._estimators.run import Run
 from .._estimators.takeover import Takeover
 from .._training.hooks import Hook
@@ -38,6 +38,7 @@ class SharedRun(Hook):
             own = final_step(configured(fold.problem.estimator, params))
             vars(self._finals[index]).update({name: getattr(own, name) for name in STOP_PARAMETERS})
         self._stops = {index: read_stop_settings(each) for index, each in self._finals.items()}
+        self._asks = {index: read_check_every(each) for index, each in self._finals.items()}
         self._waiting: dict[int, Monitor] = {}
         self._fired: dict[int, Stop] = {}
         self._asked: Stop | None = None
@@ -48,9 +49,11 @@ class SharedRun(Hook):
     def execute(self) -> dict[int, Outcome]:
         """Train, and return the outcomes by index. A candidate that has none needs its own run."""
         most = max(stop.max_iter for stop in self._stops.values())
-        longest = StopSettings(most, max_time=final_step(self._estimator).max_time)
+        final = final_step(self._estimator)
+        longest = StopSettings(most, max_time=final.max_time)
+        every = "epoch" if "epoch" in self._asks.values() else final.check_every
         try:
-            with Takeover(final_step(self._estimator), longest, self._watch).in_force():
+            with Takeover(final, longest, every, self._watch).in_force():
                 self._fold.fit(self._estimator)
         except Exception:
             # The cause may be a measurement that only other candidates had asked for.
@@ -67,6 +70,14 @@ class SharedRun(Hook):
                 self.needs |= self._waiting[index].needs
         return self
 
+    def on_epoch_begin(self, state: TrainState) -> None:
+        if state.cadence.per_epoch != state.cadence.affordable:
+            for index in [index for index in self._waiting if self._asks[index] == "auto"]:
+                self._let_train_alone(index)  # it checks more often than the others
+
+    def _let_train_alone(self, index: int) -> None:
+        del self._waiting[index], self._stops[index]
+
     def on_records(self, state: TrainState, records: Sequence[Epoch]) -> None:
         outside = None if state.stop is self._asked else state.stop
         for index, monitor in list(self._waiting.items()):
@@ -81,8 +92,8 @@ class SharedRun(Hook):
             if not state.unchecked:
                 with self._failing_alone(index):
                     self._settle(index, self._fired[index])
-            elif state.stop is None:  # its last check would be none of the others': it trains alone
-                del self._waiting[index], self._stops[index]
+            elif state.stop is None:
+                self._let_train_alone(index)  # its last check would be none of the others'
 
     def on_train_end(self, state: TrainState, failed: bool) -> None:
         if state.stop and not failed:  # a callback has asked to stop in mid-epoch

@@ -17,11 +17,15 @@ _MOST_CHECKS = 10
 
 @dataclass(frozen=True)
 class Cadence:
-    """A check `every` so many steps, or else `per_epoch` of them, the last at the epoch's end."""
+    """A check `every` so many steps, or else `per_epoch` of them, the last at the epoch's end.
+
+    `affordable` is the number in an epoch that "auto" chooses.
+    """
 
     epoch_steps: int
     every: int | None = None
     per_epoch: int = 1
+    affordable: int = 1
 
     @property
     def is_by_epoch(self) -> bool:
@@ -42,12 +46,14 @@ def choose_cadence(
         return Cadence(epoch_steps, every=int(settings.check_every))
     # A callback may put a constraint on the weights, which holds only at the end of an epoch.
     may_edit = any(may_edit_weights(callback) for _, callback in net.callbacks_)
-    if settings.check_every == "epoch" or valid is None or may_edit:
+    if valid is None or may_edit:
         return Cadence(epoch_steps)
-    affordable = min(
+    most = min(
         len(train) / (_TRAINED_ROWS_PER_VALIDATED * len(valid)),
         len(train) * count_weights(net.module_) / _LEAST_WORK,
         epoch_steps / _LEAST_STEPS,
         _MOST_CHECKS,
     )
-    return Cadence(epoch_steps, per_epoch=max(1, int(affordable)))
+    affordable = max(1, int(most))
+    per_epoch = affordable if settings.check_every == "auto" else 1
+    return Cadence(epoch_steps, per_epoch=per_epoch, affordable=affordable)

@@ -222,6 +222,8 @@ class Trainer:
             net.set_optimizer_mode(training=False)
             with self._seeded(Purpose.WATCH) if net.callbacks_ else nullcontext():
                 self.callbacks.on_train_end(state, state.stop.reason is StopReason.ERROR)
+            with suppress(OSError) if state.stop.reason is StopReason.ERROR else nullcontext():
+                state.write_out(kept)
         finally:  # last, as a callback may have loaded a checkpoint of its own choosing
             with self._ctrl_c.held_back():
                 kept.snapshot.restore()

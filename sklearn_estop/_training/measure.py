@@ -56,6 +56,8 @@ class Evaluator:
         self._state, self._net, self._loss, self._train = state, state.net, loss, train
         self._score, self._watching = score, watching
         self._loss_floor = _untrained_loss(state.net, train)
+        # It stands in for a constant's loss where the items carry y, which is then not known.
+        self._variance = self._loss_floor if type(state.net.criterion_) is nn.MSELoss else None
         self._least_loss = loss.least(train.y, train.weight)
         self._is_plain = not state.net.callbacks_ and all(map(is_plain, self._parts))
         self._needs_grad = state.net.inputs_.needs_grad
@@ -99,7 +101,7 @@ class Evaluator:
             check=len(state.checks) + 1,
             step=state.steps,
             progress=state.progress,
-            constant_loss=state.constant_loss and state.constant_loss.loss,
+            constant_loss=state.constant_loss.loss if state.constant_loss else self._variance,
             is_whole_epoch=False,
         )
 

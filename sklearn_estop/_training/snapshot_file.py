@@ -54,7 +54,7 @@ class FileSnapshot(Snapshot):
             "pickled_extra_state": pickled,
         }
         # Windows cannot replace an open file.
-        release = self._earlier._release if os.name == "nt" and self._earlier else None
+        release = getattr(self._earlier, "_release", None) if os.name == "nt" else None
         self._earlier, self._file = None, write_whole(self.path, contents, release)
         self._close = weakref.finalize(self, self._file.close)
 

@@ -1,7 +1,7 @@
 """All that changes during a run."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from torch import Tensor
 from .._model.snapshot import Snapshot
 from ..rules._monitor import Monitor
 from ..rules._record import Epoch, Stop, StopReason, strongest
+from .allowance import Allowance
 from .auto.convergence import Convergence
 from .average import Average
 from .cadence import Cadence
@@ -58,6 +59,7 @@ class TrainState:
     `start` is kept until the weights have moved and beaten it, and `last` only without validation.
     `first_loss` is the starting weights' training loss, mostly on the first batch alone.
     `unchecked` has the steps since the last check. `max_time` counts from `started`.
+    Weights are kept in `folder`, if there is one, and as often as `writing` allows.
     """
 
     net: Net
@@ -66,6 +68,7 @@ class TrainState:
     earlier: Report | None
     started: float
     folder: Path | None = None
+    writing: Allowance | None = None
     cadence: Cadence = Cadence(epoch_steps=1)
     records: list[Epoch] = field(default_factory=list)
     checks: list[Epoch] = field(default_factory=list)
@@ -172,11 +175,20 @@ class TrainState:
     def take(self, name: str, epoch: int, step: int | None, score: float | None) -> Kept:
         """Copy the net's present weights, to stand as the start, the best or the last."""
         parts = self.net.module_, self.net.criterion_
-        if self.folder is None:
+        if self.folder is None or (self.writing and not self.writing.is_due):
             return Kept(epoch, step, score, Snapshot(*parts))
         earlier = getattr(getattr(self, name), "snapshot", None)
-        snapshot = FileSnapshot(*parts, self.folder / f"{name}.pt", epoch, earlier)
+        with self.writing.spending() if self.writing else nullcontext():
+            snapshot = FileSnapshot(*parts, self.folder / f"{name}.pt", epoch, earlier)
         return Kept(epoch, step, score, snapshot)
+
+    def write_out(self, kept: Kept) -> None:
+        """Give the weights that are returned their file, if they have had to wait for it."""
+        if self.writing and not isinstance(kept.snapshot, FileSnapshot):
+            name = next(name for name in ("last", "best", "start") if getattr(self, name) is kept)
+            self.writing = None
+            with self.showing(kept.snapshot):
+                setattr(self, name, self.take(name, kept.epoch, kept.step, kept.score))
 
     @property
     def leader(self) -> Kept | None:

@@ -13,9 +13,9 @@ _EPOCHS = 8
 # On a known curve, the run has levelled off once this last share of it has gained next to nothing.
 _WINDOW = 0.4
 _LEAST_CHECKS, _LEAST_EPOCHS = 2, 2
-_LEAST_STEPS, _LEAST_OF_AN_EPOCH = 200, 0.3  # in place of those epochs, where they are long
-_SMALL_GAIN, _LARGE_FROM_STEPS = 0.005, 100
-_CLEARLY = 4  # times a small gain
+_LEAST_STEPS, _LEAST_OF_AN_EPOCH = 200, 0.5  # in place of those epochs, where they are long
+_SMALL_GAIN, _LARGE_FROM_STEPS = 0.007, 50
+_CLEARLY = 3  # times a small gain
 # Overfitting is evident once the losses have parted by these shares.
 _RISE, _FALL = 0.02, 0.1
 

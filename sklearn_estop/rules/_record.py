@@ -95,7 +95,7 @@ class Epoch:
     progress : float
         The epochs done, with the share of one that is under way. It defaults to `number`.
     constant_loss : float or None
-        The validation loss of a model that ignores X.
+        The validation loss of a model that ignores X, or an estimate of it.
     is_check, is_whole_epoch : bool
         Both hold unless checks and epochs differ. Then the end of each epoch has a record of its
         own, with the figures of that epoch, for the rules that count epochs.

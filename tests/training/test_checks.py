@@ -198,7 +198,7 @@ def test_auto_checks_within_an_epoch_only_where_no_count_of_epochs_is_meant(
     [
         ({"patience": [1, 3, "auto"], "check_every": [3]}, 2),
         ({"max_iter": [1, 2], "check_every": [3]}, 4),  # the first ends between two checks
-        ({"patience": [1, 2], "check_every": [3], "max_time": [1e-9]}, 2),
+        ({"min_iter": [1, 2], "check_every": [3], "max_time": [1e-9]}, 2),
     ],
 )
 def test_a_search_shares_runs_by_checks(grid, runs):
@@ -216,3 +216,10 @@ def test_the_bar_and_the_plot_go_by_steps(capsys):
     assert (display.axes_[-1].get_xlabel(), display.patience_window) == ("Step", (2, 6))
     assert display.ax_.lines[-1].get_xdata()[0] == fitted.best_step_
     plt.close(display.figure_)
+
+
+def test_a_candidate_that_checks_more_often_than_the_others_trains_alone(monkeypatch):
+    monkeypatch.setattr(cadence, "_LEAST_WORK", 1)
+    monkeypatch.setattr(cadence, "_LEAST_STEPS", 1)
+    estimator = classifier(dropping, lr=0.1, max_iter=12, validation_fraction=0.1)
+    assert compare(estimator, {"patience": ["auto", 1, 2]}).runs == 4

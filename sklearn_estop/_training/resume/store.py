@@ -9,6 +9,7 @@ import torch
 
 from ..._warnings import warn
 from ...rules._record import StopReason
+from ..allowance import Allowance
 from ..files import remove_unfinished, write_whole
 from ..measure import Evaluator
 from ..settings import Settings
@@ -20,8 +21,9 @@ from .identity import Identity
 
 FORMAT_VERSION = 1
 _FILE = "state.pt"
-# Saving may take this long, and this share of the time so far.
-_FREE_SECONDS, _SHARE = 0.6, 0.025
+# Writing the state, and the best weights, may take so many seconds and such a share of the time.
+_FOR_THE_STATE, _FOR_THE_WEIGHTS = (0.5, 0.022), (0.2, 0.006)
+_LARGE_BYTES = 2**28  # such weights go to disk in any case, to spare memory
 _SECONDS_BETWEEN_STEPS = 10  # the least between two saves that do not follow a record
 
 
@@ -34,7 +36,7 @@ class RunStore:
         self._root = Path(settings.snapshot_dir).resolve()
         self._others = [settings.augment]
         self._header: dict[str, Any] = {"format_version": FORMAT_VERSION}
-        self._spent = self._cost = 0.0
+        self._allowance = Allowance(settings.started, *_FOR_THE_STATE)
         self._saved_at = time.perf_counter()
 
     def resume(self, state: TrainState, evaluator: Evaluator, callbacks: SkorchCallbacks) -> bool:
@@ -43,6 +45,8 @@ class RunStore:
         self._header |= {"evidence": evidence, "stop": stop}
         prefix = f"run-{digest((self._identity.key, state.cadence))}"
         state.folder = self._root / f"{prefix}-{digest(self._header)}"
+        if sum(weight.nbytes for weight in state.net.trained_weights()) < _LARGE_BYTES:
+            state.writing = Allowance(self._settings.started, *_FOR_THE_WEIGHTS)
         path, saved = self._furthest(sorted(self._root.glob(f"{prefix}-*/{_FILE}")), state)
         if path is None:
             return False
@@ -83,29 +87,20 @@ class RunStore:
     @property
     def next_save(self) -> float:
         """When to pause between two steps, if no record has come by then."""
-        return max(self._affordable_from, self._saved_at + _SECONDS_BETWEEN_STEPS)
-
-    @property
-    def _affordable_from(self) -> float:
-        owed = self._spent + 2 * self._cost - _FREE_SECONDS  # the next save, and the last
-        return self._settings.started + owed / _SHARE
+        return max(self._allowance.due_from, self._saved_at + _SECONDS_BETWEEN_STEPS)
 
     def save(self, state: TrainState, is_last: bool) -> None:
-        began, reason = time.perf_counter(), state.stop and state.stop.reason
-        if reason is StopReason.CALLBACK:  # it will ask again, from an earlier state
-            return
-        if not is_last and began < self._affordable_from:
+        reason = state.stop and state.stop.reason
+        # A callback that has asked to stop will ask again, from an earlier state.
+        if reason is StopReason.CALLBACK or not (is_last or self._allowance.is_due):
             return
         assert state.folder is not None
-        progress = {
-            "is_finished": reason not in (None, StopReason.MAX_TIME),
-            "needs": _costly(state),
-        }
-        saved = self._header | progress | contents.contents_of(state, self._others)
-        write_whole(state.folder / _FILE, saved).close()
+        is_finished = reason not in (None, StopReason.MAX_TIME)
+        progress = {"is_finished": is_finished, "needs": _costly(state)}
+        with self._allowance.spending():
+            saved = self._header | progress | contents.contents_of(state, self._others)
+            write_whole(state.folder / _FILE, saved).close()
         self._saved_at = time.perf_counter()
-        self._cost = self._saved_at - began
-        self._spent += self._cost
 
 
 def _costly(state: TrainState) -> list[bool]:

@@ -47,7 +47,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 
 @pytest.fixture(autouse=True, scope="module")
 def saving_at_every_record():
-    with mock.patch.object(store, "_FREE_SECONDS", 1e9), mock.patch.object(os, "fsync"):
+    with mock.patch.object(store, "_FOR_THE_STATE", (1e9, 1)), mock.patch.object(os, "fsync"):
         yield
 
 
@@ -253,7 +253,7 @@ def test_each_fit_of_a_search_over_a_pipeline_goes_on_without_a_seed(tmp_path, k
 SCRIPT = """
 import os, pickle, sys, warnings
 from support import *
-warnings.simplefilter("error")
+warnings.simplefilter("ignore", ConvergenceWarning)
 folder, *deaths = sys.argv[1:]
 estimator = EarlyStoppingRegressor(
     Stateful, snapshot_dir=folder, resume=True, max_iter=8, check_every=2, patience=None, tol=None

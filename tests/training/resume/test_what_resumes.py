@@ -24,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 @pytest.fixture
 def fit(tmp_path, monkeypatch):
     """Fits 12 steps in four epochs, or is killed in the third. Notes the steps taken."""
-    monkeypatch.setattr(store, "_FREE_SECONDS", 1e9)
+    monkeypatch.setattr(store, "_FOR_THE_STATE", (1e9, 1))
 
     def fit(killed=False, data=(X, Y), **params):
         estimator = regressor(snapshot_dir=tmp_path, resume=True, **params)
@@ -180,10 +180,13 @@ def test_a_full_disk_leaves_the_last_good_state(fit, tmp_path):
 
 
 def test_saving_keeps_to_its_share_of_the_time_but_the_end_is_always_saved(fit, monkeypatch):
-    monkeypatch.setattr(store, "_FREE_SECONDS", -1e9)
+    for name in ("_FOR_THE_STATE", "_FOR_THE_WEIGHTS"):
+        monkeypatch.setattr(store, name, (-1e9, 1))
     with mock.patch.object(store, "write_whole", side_effect=store.write_whole) as write:
-        fit()
+        fitted = fit()
     assert (write.call_count, fit().steps_taken) == (1, 0)
+    stored = torch.load(fitted.snapshot_path_)["state_dict"]
+    torch.testing.assert_close(stored, fitted.module_.state_dict(), rtol=0, atol=0)
 
 
 def test_resume_needs_a_folder():
