@@ -18,6 +18,7 @@ CHANGES = {
     "no weight decay": {"optimizer__weight_decay": 0.0},
     "batch_size=256": {"batch_size": 256},
     "patience=4": {"patience": 4},
+    "patience=8": {"patience": 8},
     "patience=16": {"patience": 16},
     "validation_fraction=0.1": {"validation_fraction": 0.1},
     "validation_fraction=0.2": {"validation_fraction": 0.2},

@@ -12,6 +12,7 @@ from sklearn.datasets import load_digits
 from skorch.callbacks import LRScheduler
 from timing import show, threads
 from torch import nn
+from torch.optim import lr_scheduler
 
 from sklearn_estop import EarlyStoppingClassifier
 
@@ -32,7 +33,8 @@ def digits():
 
 def images():
     X, y = mnist()
-    return X[:2500], y[:2500]
+    rows = np.random.default_rng(0).permutation(len(y))[:2500]
+    return X[rows], y[rows]
 
 
 def sigmoids(n_features, n_outputs):
@@ -41,7 +43,10 @@ def sigmoids(n_features, n_outputs):
 
 
 def schedule(policy, **options):
-    return {"module": peers.UserNet, "callbacks": [LRScheduler(policy, **options)]}
+    return {
+        "module": peers.UserNet,
+        "callbacks": [LRScheduler(getattr(lr_scheduler, policy), **options)],
+    }
 
 
 SGD = {"optimizer": torch.optim.SGD, "optimizer__momentum": 0.9}

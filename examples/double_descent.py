@@ -3,14 +3,14 @@
 Gradient descent learns features in the order of their scale. Here it first learns two large, useful
 ones, then overfits seventy useless ones of middling scale, and only then learns five small, useful
 ones. So the validation loss falls, rises and falls again. Short patience quits in the bump, and
-`min_iter` gets past it. `patience="auto"` waits longer, but a bump as long as this outlasts it.
+`min_iter` gets past it. `Patience("auto")` waits longer, but a bump as long as this outlasts it.
 """
 
 import matplotlib.pyplot as plt
 import numpy as np
 import torch
 
-from sklearn_estop import EarlyStoppingRegressor
+from sklearn_estop import EarlyStoppingRegressor, rules
 
 rng = np.random.default_rng(0)
 scales = np.repeat([1.0, 0.6, 0.17], [2, 70, 5])
@@ -47,7 +47,7 @@ def fit(**stop):
 
 fits = {
     "patience=5": fit(patience=5),
-    'patience="auto"': fit(patience="auto"),
+    'Patience("auto")': fit(patience=None, rules=[rules.Patience("auto", min_delta=0.001)]),
     "patience=5, min_iter=200": fit(patience=5, min_iter=200),
 }
 errors = {name: np.mean((reg.predict(X_test) - y_test) ** 2) for name, reg in fits.items()}

@@ -21,18 +21,23 @@ batch_size : int or "auto", default="auto"
     ``-1`` is the full batch. ``"auto"`` grows with the rows, and is the full batch for L-BFGS.
 callbacks : list of skorch callbacks, optional
     Each fit works on copies, which are in ``net_.callbacks_``.
-validation_fraction : float or None, default=0.15
-    The share of rows held out. ``None`` trains on every row and stops on convergence alone.
+validation_fraction : float, "auto" or None, default="auto"
+    The share of rows held out. ``"auto"`` is 0.15, and less beyond 100,000 rows. ``None`` trains
+    on every row and stops on convergence alone.
 validation_split : "random", "tail" or splitter, default="random"
     ``"random"`` is stratified for classes, and by group when ``groups`` is given. ``"tail"``
     holds out the last rows. Of a scikit-learn splitter, the last split is used.
 scoring : str or callable, default="loss"
-    What picks the best epoch: the validation loss, a scorer's name or
+    What picks the best check: the validation loss, a scorer's name or
     ``scorer(estimator, X, y)``, higher being better.
-patience : int, "auto" or None, default=8
-    Epochs to wait for an improvement. ``"auto"`` grows with the best epoch; ``None`` is off.
+check_every : int, "epoch" or "auto", default="auto"
+    The steps from one check, which validates the weights and asks the rules, to the next.
+    ``"auto"`` is once an epoch, and more often where that is much work and ``patience="auto"``.
+patience : int, "auto" or None, default="auto"
+    Checks to wait for an improvement: epochs, unless `check_every` is a number. ``"auto"`` waits
+    eight epochs, and less where the curve shows that no gain will come. ``None`` is off.
 min_delta : float, default=0.0
-    The absolute improvement that resets patience. It does not affect which epoch is returned.
+    The absolute improvement that resets patience. It does not affect which check is returned.
 min_iter : int, default=0
     Before this epoch, no rule ends the fit but divergence, `max_iter` and `max_time`.
 tol : float or None, default=1e-6
@@ -48,7 +53,7 @@ tol_patience : int, default=3
 max_iter : int, default=1000
     The most epochs to run.
 max_time : float or None, default=None
-    Seconds, checked after each epoch.
+    Seconds, after which the fit ends with the step under way and a last check.
 rules : list of Rule, optional
     More rules, from `sklearn_estop.rules` or your own.
 weight_averaging : bool or "auto", default="auto"
@@ -73,6 +78,9 @@ micro_batch_size : int, optional
     The most rows that go through the module at once. A batch's gradient is summed over its slices.
 snapshot_dir : path or None, default=None
     Keep the best weights in a file under this folder instead of in memory.
+resume : bool, default=False
+    Keep the whole run under `snapshot_dir`, and continue one of the same data and settings if it
+    is there. The stop parameters may differ.
 device : str or torch.device, default="cpu"
     ``"auto"`` is CUDA, or else MPS, where there is one.
 compile : bool, default=False
@@ -90,24 +98,26 @@ verbose : int, default=0
 
 _ATTRIBUTES = """\
 n_iter_ : int
-    Epochs that the last call ran.
+    Epochs that the last call ran, counting one that was begun.
 best_iter_ : int
     The epoch of `history_`, from 1, whose weights were returned. 0 is the starting weights.
+n_steps_, best_step_ : int
+    The same two in steps of the optimizer.
 stop_reason_ : StopReason
     What ended the fit. It equals its string: ``stop_reason_ == "patience"``.
 stop_message_ : str
     One sentence with the figures that ended the fit.
 loss_curve_ : list of float
-    The training loss of each epoch.
+    The training loss from one check to the next.
 validation_scores_ : list of float or None
     Higher is better: minus the loss under ``scoring="loss"``. ``None`` without validation.
 best_validation_score_ : float or None
     The score of `best_iter_`. As the best of many it is too optimistic (selection bias), so
     report a test score.
 history_ : dict of lists
-    One row an epoch, ready for ``pd.DataFrame``: ``epoch``, ``train_loss``, ``lr``, ``seconds``
-    and, where measured, ``valid_loss``, ``valid_score``, ``grad_norm`` and ``param_change``.
-    Warm starts and `partial_fit` append to it.
+    One row a check, ready for ``pd.DataFrame``: ``epoch``, ``step``, ``train_loss``, ``lr``,
+    ``seconds`` and, where measured, ``valid_loss``, ``valid_score``, ``grad_norm`` and
+    ``param_change``. Warm starts and `partial_fit` append to it.
 validation_indices_ : ndarray or None
     The held-out rows of X; ``None`` where there was no internal split.
 module_ : torch.nn.Module

@@ -24,7 +24,8 @@ class ProgressBar(Hook):
 
     def on_train_end(self, state: TrainState, failed: bool) -> None:
         if not failed:
-            self._bar.total = self._bar.n  # a notebook paints an unfinished bar as a failure
+            # A notebook paints an unfinished bar as a failure.
+            self._bar.total = self._bar.n = state.epochs_begun
         self._bar.close()
         if state.stop and state.returned(state.stop):
             self._bar.write(state.report(state.stop, state.monitor).message)

@@ -164,10 +164,10 @@ class Trainer:
                 hook.on_epoch_begin(state)
         # Whatever watching draws from the generators, training goes on from its own state.
         with self._seeded(Purpose.TRAIN):
-            if epoch is None:
-                epoch = self._begin_epoch()
-            else:
+            if epoch is not None:
                 self._seeds.go_on_from(epoch.generators, self._own_code)
+            elif (epoch := self._begin_epoch()) is None:
+                return []
             most = cadence.steps_to_check(state.steps, len(epoch.tally))
             due = state.steps + most
             if self._descent.advance(most, self._pause_signal(), self._evaluator):
@@ -176,13 +176,21 @@ class Trainer:
             epoch.generators = self._seeds.states(self._own_code)
             return self._checker.check_in_mid_epoch() if state.steps == due else []
 
-    def _begin_epoch(self) -> OpenEpoch:
+    def _begin_epoch(self) -> OpenEpoch | None:
+        """Return None if a callback calls it off."""
         state, net = self.state, self.state.net
-        state.epochs_begun += 1
         state.open_epoch = OpenEpoch()
         net.set_optimizer_mode(training=True)
         net.set_mode(training=True, pin=False)  # callbacks may yet freeze or unfreeze layers
-        self.callbacks.on_epoch_begin(state)
+        try:
+            self.callbacks.on_epoch_begin(state)
+        except CallbackStop as request:
+            state.request_stop(request.stop)
+            state.open_epoch = None
+            del net.history[-1]
+            net.set_optimizer_mode(training=False)
+            return None
+        state.epochs_begun += 1
         if not net.module_.training:  # a callback has predicted
             net.set_mode(training=True)
         net.pin_norms()

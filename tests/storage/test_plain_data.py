@@ -18,6 +18,8 @@ from support import At, builtin_regressor, dense, regressor, seeded, state_of, v
 from torch import nn
 from torch.nn.utils import prune
 
+from sklearn_estop import EarlyStoppingRegressor, rules
+
 from sklearn_estop._storage.plain import from_plain, to_plain
 from sklearn_estop._training.skorch.net import Net
 
@@ -174,3 +176,11 @@ def test_the_built_in_module_can_be_saved_alone():
     file.seek(0)
     x = torch.from_numpy(X)
     assert torch.equal(torch.load(file, weights_only=False)(x), module(x))
+
+
+def test_the_automatic_patience_of_format_1_keeps_its_meaning():
+    state = vars(EarlyStoppingRegressor(patience="auto", min_delta=0.1, validation_fraction=0.2))
+    opened = object.__new__(EarlyStoppingRegressor)
+    opened.__setstate__({k: v for k, v in state.items() if k not in ("check_every", "resume")})
+    assert (opened.patience, opened.rules) == (None, [rules.Patience("auto", 0.1)])
+    assert (opened.check_every, opened.resume) == ("auto", False)

@@ -13,7 +13,9 @@ from skorch.callbacks import Callback, EpochScoring, LRScheduler
 from support import (
     NOISY_LABELS,
     NOISY_X,
+    At,
     Flow,
+    ask_to_stop,
     Stateful,
     Trajectory,
     callback,
@@ -223,3 +225,10 @@ def test_a_candidate_that_checks_more_often_than_the_others_trains_alone(monkeyp
     monkeypatch.setattr(cadence, "_LEAST_STEPS", 1)
     estimator = classifier(dropping, lr=0.1, max_iter=12, validation_fraction=0.1)
     assert compare(estimator, {"patience": ["auto", 1, 2]}).runs == 4
+
+
+def test_a_callback_that_calls_an_epoch_off_leaves_a_last_check():
+    callbacks = [At(3, ask_to_stop, "on_epoch_begin")]
+    fitted = regressor(check_every=99, callbacks=callbacks).fit(X, Y)
+    assert (fitted.stop_reason_, fitted.n_iter_, len(fitted.net_.history)) == ("callback", 2, 2)
+    assert fitted.validation_scores_ == regressor().fit(X, Y).validation_scores_[1:2]

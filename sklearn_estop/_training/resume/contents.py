@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from skorch.history import History
-from torch import nn
+from torch import Tensor, nn
 
+from ..._fast.private_api import for_reading, same_memory
 from ..._model.snapshot import live_state, named_layers
 from ..._storage.plain import optimizer_state
 from ...rules._record import Epoch
@@ -14,7 +15,7 @@ from ..average import Average
 from ..optimizers import load_groups, load_moments
 from ..report import ConstantLoss
 from ..skorch.net import Net
-from ..state import OpenEpoch, TrainState
+from ..state import Kept, OpenEpoch, TrainState
 from ..tally import Tally
 from .attributes import attributes_of, is_data, restore_attributes
 
@@ -27,6 +28,7 @@ def contents_of(state: TrainState, others: list[Any]) -> dict[str, Any]:
     net, previous, epoch = state.net, state.previous_weights, state.open_epoch
     kept = {"start": state.start, "best": state.best, "last": state.last}
     weights, layers = net.weights(), _layers(net)
+    live = live_state(dict(named_layers(net.module_, net.criterion_)))[0]
     return {
         **{name: getattr(state, name) for name in _NUMBERS},
         "records": [vars(record) for record in state.records],
@@ -36,9 +38,9 @@ def contents_of(state: TrainState, others: list[Any]) -> dict[str, Any]:
         "convergence": vars(state.convergence),
         "previous_weights": previous and [previous.get(weight) for weight in weights],
         "average": state.average and state.average.state_dict(net),
-        "kept": {n: (k.epoch, k.step, k.score, k.snapshot.state()) for n, k in kept.items() if k},
+        "kept": {name: _as_data(each, live) for name, each in kept.items() if each},
         "outline": _outline(net),
-        "tensors": live_state(dict(named_layers(net.module_, net.criterion_)))[0],
+        "tensors": dict(zip(live, for_reading(list(live.values())), strict=True)),
         "trained": [weight.requires_grad for weight in weights],
         "modes": [layer.training for layer in layers],
         "optimizer": optimizer_state(net.optimizer_, weights),
@@ -46,6 +48,16 @@ def contents_of(state: TrainState, others: list[Any]) -> dict[str, Any]:
         "net": attributes_of(net, skipped={name for name in vars(net) if not net.is_added(name)}),
         "holders": [attributes_of(holder, _OF_TORCH) for holder in _holders(net, others)],
     }
+
+
+def _as_data(kept: Kept, live: dict[str, Any]) -> tuple[Any, ...]:
+    """Frozen weights, which a snapshot shares with the module, are written once."""
+    tensors = {
+        key: value
+        for key, value in kept.snapshot.state().items()
+        if not (isinstance(value, Tensor) and same_memory(live.get(key), value))
+    }
+    return kept.epoch, kept.step, kept.score, tensors
 
 
 def records_in(contents: dict[str, Any]) -> list[Epoch]:
@@ -76,7 +88,7 @@ def load(contents: dict[str, Any], state: TrainState, others: list[Any]) -> None
     _load_net(contents, net, others)
     snapshot = net.snapshot()
     for name, (number, step, score, tensors) in contents["kept"].items():
-        snapshot.restore(tensors)
+        snapshot.restore(contents["tensors"] | tensors)
         setattr(state, name, state.take(name, number, step, score))
     if state.start and state.best and state.start.step == state.best.step:
         state.start = state.best  # of a warm start

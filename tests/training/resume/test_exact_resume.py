@@ -33,6 +33,7 @@ from support import (
     linear,
     outcome,
     regressor,
+    seeded,
     values,
 )
 from torch import nn, optim
@@ -147,8 +148,13 @@ def shaken(x, y):
     return x + 0.1 * torch.randn_like(x), y
 
 
+def half_frozen():
+    return nn.Sequential(nn.Linear(4, 2048).requires_grad_(False), nn.Linear(2048, 1))
+
+
 OTHERS = {
     "refit": {"refit": True, "check_every": 2},
+    "frozen": {"module": seeded(half_frozen)},
     "augment": {"augment": shaken},
     "float16": {"precision": "float16"},
     "scorer": {"scoring": "neg_mean_absolute_error"},
