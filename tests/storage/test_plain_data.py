@@ -19,7 +19,6 @@ from torch import nn
 from torch.nn.utils import prune
 
 from sklearn_estop import EarlyStoppingRegressor, rules
-
 from sklearn_estop._storage.plain import from_plain, to_plain
 from sklearn_estop._training.skorch.net import Net
 

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from skorch.callbacks import Callback
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]+")
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -86,10 +87,11 @@ def _attributes(value: Any) -> Any:
     found |= getattr(value, "__dict__", {})
     if not found:
         return _ADDRESS.sub("", repr(value))
-    # Torch numbers hooks by a counter of the whole process.
+    # Torch numbers hooks and their handles by a counter of the whole process.
     return {
         name: list(part.values()) if "hooks" in name and isinstance(part, Mapping) else part
         for name, part in found.items()
+        if not isinstance(part, RemovableHandle)
     }
 
 

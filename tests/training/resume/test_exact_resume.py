@@ -154,6 +154,7 @@ def half_frozen():
 
 OTHERS = {
     "refit": {"refit": True, "check_every": 2},
+    "lazy": {"module": lambda: nn.Sequential(nn.LazyLinear(8), nn.LazyBatchNorm1d(), dense(8))},
     "frozen": {"module": seeded(half_frozen)},
     "augment": {"augment": shaken},
     "float16": {"precision": "float16"},
