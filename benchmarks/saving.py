@@ -13,12 +13,12 @@ from timing import seconds, show, threads
 from sklearn_estop import EarlyStoppingClassifier
 from sklearn_estop._training.resume.identity import Identity
 from sklearn_estop._training.resume.store import RunStore
-from sklearn_estop._training.state import TrainState
+from sklearn_estop._training.snapshot_file import FileSnapshot
 
 SECONDS = 60
 PARTS = {
     "the state": [(RunStore, "save")],
-    "the best weights": [(TrainState, "take")],
+    "the best weights": [(FileSnapshot, "__init__")],
     "finding the run": [(Identity, "__init__"), (RunStore, "resume")],
 }
 #: The widths and the rows.

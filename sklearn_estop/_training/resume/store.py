@@ -22,8 +22,9 @@ from .identity import Identity
 FORMAT_VERSION = 1
 _FILE = "state.pt"
 # Writing the state, and the best weights, may take so many seconds and such a share of the time.
-_FOR_THE_STATE, _FOR_THE_WEIGHTS = (0.5, 0.022), (0.2, 0.006)
+_FOR_THE_STATE, _FOR_THE_WEIGHTS = (0.4, 0.02), (0.15, 0.005)
 _LARGE_BYTES = 2**28  # such weights go to disk in any case, to spare memory
+_BYTES_A_SECOND, _COPIES_IN_A_STATE = 3e8, 6  # until the first write has been timed
 _SECONDS_BETWEEN_STEPS = 10  # the least between two saves that do not follow a record
 
 
@@ -36,7 +37,6 @@ class RunStore:
         self._root = Path(settings.snapshot_dir).resolve()
         self._others = [settings.augment]
         self._header: dict[str, Any] = {"format_version": FORMAT_VERSION}
-        self._allowance = Allowance(settings.started, *_FOR_THE_STATE)
         self._saved_at = time.perf_counter()
 
     def resume(self, state: TrainState, evaluator: Evaluator, callbacks: SkorchCallbacks) -> bool:
@@ -45,8 +45,7 @@ class RunStore:
         self._header |= {"evidence": evidence, "stop": stop}
         prefix = f"run-{digest((self._identity.key, state.cadence))}"
         state.folder = self._root / f"{prefix}-{digest(self._header)}"
-        if sum(weight.nbytes for weight in state.net.trained_weights()) < _LARGE_BYTES:
-            state.writing = Allowance(self._settings.started, *_FOR_THE_WEIGHTS)
+        self._allow_time(state)
         path, saved = self._furthest(sorted(self._root.glob(f"{prefix}-*/{_FILE}")), state)
         if path is None:
             return False
@@ -57,6 +56,13 @@ class RunStore:
         contents.load(saved, state, self._others)
         remove_unfinished(state.folder)
         return True
+
+    def _allow_time(self, state: TrainState) -> None:
+        size = sum(weight.nbytes for weight in state.net.trained_weights())
+        started, cost = self._settings.started, size / _BYTES_A_SECOND
+        self._allowance = Allowance(started, *_FOR_THE_STATE, cost * _COPIES_IN_A_STATE)
+        if size < _LARGE_BYTES:
+            state.writing = Allowance(started, *_FOR_THE_WEIGHTS, cost)
 
     def _furthest(self, paths: list[Path], state: TrainState) -> tuple[Path | None, dict[str, Any]]:
         found: tuple[Path | None, dict[str, Any]] = None, {"steps": 0}
