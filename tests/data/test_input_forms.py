@@ -15,7 +15,15 @@ from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from support import classifier, clean_classes, clean_values, linear, may_not_learn, regressor
+from support import (
+    classifier,
+    clean_classes,
+    clean_values,
+    linear,
+    may_not_learn,
+    regressor,
+    seeded,
+)
 from torch import nn
 
 both_modules = pytest.mark.parametrize("module", [None, linear], ids=["built-in", "own"])
@@ -144,7 +152,7 @@ def test_token_ids_reach_an_embedding(form):
 
 
 def test_fractions_are_not_rounded_into_ids():
-    fitted = classifier(nn.EmbeddingBag(12, 2)).fit(X.astype(int), Y)
+    fitted = classifier(seeded(lambda: nn.EmbeddingBag(12, 2))).fit(X.astype(int), Y)
     with pytest.raises(ValueError, match="integer ids, but X holds fractions"):
         fitted.predict(X + 0.5)
 
