@@ -8,7 +8,9 @@ import torch
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor, make_column_selector
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegressionCV, RidgeCV
 from sklearn.metrics import log_loss, root_mean_squared_error
+from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
@@ -60,6 +62,46 @@ def boosting(classifies, seed, X):
             early_stopping=True, max_iter=500, categorical_features=categorical, random_state=seed
         ),
     )
+
+
+def linear(classifies):
+    """Ridge or logistic regression in float64, with the penalty chosen by cross-validation."""
+    options = {"scoring": "neg_log_loss", "l1_ratios": (0,), "use_legacy_attributes": False}
+    logistic = LogisticRegressionCV(Cs=np.logspace(-3, 3, 7), cv=3, max_iter=300, **options)
+    model = logistic if classifies else RidgeCV(np.logspace(-3, 4, 15))
+    return make_pipeline(preparation()[0], model)
+
+
+def held_out(X, y, classifies, seed):
+    strata = y if classifies else None
+    return train_test_split(X, y, test_size=0.15, stratify=strata, random_state=seed)
+
+
+class CatBoost:
+    """Its defaults, stopped on 15% of the rows with a patience of 100."""
+
+    def __init__(self, classifies, seed):
+        import catboost
+
+        kind = catboost.CatBoostClassifier if classifies else catboost.CatBoostRegressor
+        quiet = {"verbose": False, "allow_writing_files": False}
+        self.model = kind(random_seed=seed, thread_count=torch.get_num_threads(), **quiet)
+        self.classifies, self.seed = classifies, seed
+
+    def _filled(self, X):
+        return X.assign(**{name: X[name].astype(str).fillna("missing") for name in TEXTS(X)})
+
+    def fit(self, X, y):
+        X_train, X_val, y_train, y_val = held_out(self._filled(X), y, self.classifies, self.seed)
+        stop = {"eval_set": (X_val, y_val), "early_stopping_rounds": 100}
+        self.model.fit(X_train, y_train, cat_features=TEXTS(X), **stop)
+        return self
+
+    def predict(self, X):
+        return self.model.predict(self._filled(X))
+
+    def predict_proba(self, X):
+        return self.model.predict_proba(self._filled(X))
 
 
 class RealMLP:
