@@ -10,6 +10,7 @@ from scipy import special
 from torch import Tensor
 
 from .._data import positions
+from .._preparation.arrays import Array, as_type, constant
 from .activation import Activation
 
 
@@ -87,7 +88,9 @@ class Head:
 
     def read(self, function: Callable[[Tensor], np.ndarray], output: Any) -> np.ndarray:
         """Apply one of the methods below to an output's logits or values."""
-        scores = main_output(output).detach().cpu()
+        return self.apply(function, main_output(output).detach().cpu())
+
+    def apply(self, function: Callable[[Tensor], Array], scores: Tensor) -> Array:
         scores = self.classes_last(scores) if self.by_position else self.in_rows(scores)
         scores = self.activation.undo(scores)
         scores = scores.float() if scores.element_size() < 4 else scores
@@ -103,21 +106,36 @@ class Head:
     def output_widths(self) -> tuple[int, ...]:
         return (2, 1) if self.kind == "classes" and self.width == 2 else (self.width,)
 
-    def to_own_units(self, values: np.ndarray) -> np.ndarray:
-        values = values.astype(np.float64)
+    def to_own_units(self, values: Array) -> Array:
+        values = as_type(values, "float64")
         if self.scale is not None:
-            values = values * self.scale + self.center
+            values = values * constant(self.scale, values) + constant(self.center, values)
         return values[:, 0] if values.shape[1:] == (1,) else values
 
+    def expectation(self, scores: Tensor) -> Tensor:
+        """Return probabilities or values in y's units, as a tensor."""
+        if self.kind == "values":
+            return self.to_own_units(self._linked(scores))
+        return self._probabilities(scores)
+
     def probabilities(self, logits: Tensor, log: bool = False) -> np.ndarray:
+        # The softmax kernel is slow along a short last axis.
+        if self.kind != "labels" and logits.shape[1] < 16 < logits.shape[0]:
+            return np.ascontiguousarray(self._probabilities(logits, log, True).numpy())
+        return self._probabilities(logits, log).numpy()
+
+    def _probabilities(self, logits: Tensor, log: bool = False, turned: bool = False) -> Tensor:
         if self.kind == "labels":
-            return (torch.nn.functional.logsigmoid if log else torch.sigmoid)(
-                logits.double()
-            ).numpy()
+            return (torch.nn.functional.logsigmoid if log else torch.sigmoid)(logits.double())
         logits, softmax = one_logit_per_class(logits), torch.log_softmax if log else torch.softmax
-        if logits.shape[1] < 16 < logits.shape[0]:  # the kernel is slow along a short last axis
-            return np.ascontiguousarray(softmax(logits.T, 0, torch.float64).numpy().T)
-        return softmax(logits, 1, torch.float64).numpy()
+        if turned:
+            return softmax(logits.T, 0, torch.float64).T
+        return softmax(logits, 1, torch.float64)
+
+    def _linked(self, scores: Tensor) -> Tensor:
+        if self.link is None:
+            return scores
+        return scores.softmax(1) if self.link == "softmax" else getattr(scores, self.link)()
 
     def decisions(self, logits: Tensor) -> np.ndarray:
         binary = self.kind == "classes" and self.width == 2
@@ -126,11 +144,7 @@ class Head:
     def predictions(self, scores: Tensor) -> np.ndarray:
         """Return values, class numbers or a 0/1 matrix of labels."""
         if self.kind == "values":
-            if self.link is not None:
-                scores = (
-                    scores.softmax(1) if self.link == "softmax" else getattr(scores, self.link)()
-                )
-            return self.to_own_units(scores.numpy())
+            return self.to_own_units(self._linked(scores).numpy())
         if self.kind == "labels":
             return (scores > 0).long().numpy()
         return one_logit_per_class(scores).numpy().argmax(1)

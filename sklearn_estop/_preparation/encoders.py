@@ -1,4 +1,7 @@
-"""Encodes numbers, dates and categories. The constants were chosen by the quality benchmark."""
+"""Encodes numbers, dates and categories. The constants were chosen by the quality benchmark.
+
+Methods that take an `Array` also run on tensors, in an export: see `arrays.py`.
+"""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -6,10 +9,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from .._data.features import chunks
 from .._data.levels import Levels
 from .._data.table import Table
+from .arrays import Array, as_type, constant, library, look_up, side_by_side, some_columns, zeroed
 from .tails import encode_tails, find_tails, has_wild_values, ordinary_range
 from .target_means import CrossFit, draw_folds, means_by_code, target_columns
 
@@ -48,7 +53,7 @@ class NumberEncoder:
         sample = numbers[some][:, self.kept]
         sample[:, np.isnan(sample).all(axis=0)] = 0.0
         self._fit_scale(sample, spread[self.kept])
-        kept_blocks = (_some_columns(block, self.kept) for block in blocks or ())
+        kept_blocks = (some_columns(block, self.kept) for block in blocks or ())
         tails = find_tails(sample, self.center, self.scale, kept_blocks)
         if len(tails["columns"]):
             self.tails = tails
@@ -56,18 +61,18 @@ class NumberEncoder:
         self.mean = squashed.mean(axis=0)
         self._fit_ramps(squashed - self.mean, n_rows, max(1, spread.astype(bool).sum()))
 
-    def condense(self, numbers: np.ndarray) -> list[np.ndarray]:
+    def condense(self, numbers: Array) -> list[Array]:
         """Return the outputs, with one copy of a column in place of all its ramps."""
-        marks = np.isnan(numbers[:, self.marked])
+        marks = library(numbers).isnan(some_columns(numbers, self.marked))
         if not len(self.kept):
             return [marks]
-        centred = self._squash(_some_columns(numbers, self.kept))
-        centred -= self.mean
-        parts = [centred, marks, _some_columns(centred, self._ramped[0])]
+        centred = self._squash(some_columns(numbers, self.kept))
+        centred -= constant(self.mean, centred)
+        parts = [centred, marks, some_columns(centred, self._ramped[0])]
         if self.tails is None:
             return parts
         long = self.tails["columns"]
-        deviations = numbers[:, self.kept[long]] - self.center[long]
+        deviations = some_columns(numbers, self.kept[long]) - constant(self.center[long], numbers)
         return [*parts, *encode_tails(deviations, self.tails)]
 
     def repeats(self) -> list[int]:
@@ -78,22 +83,23 @@ class NumberEncoder:
         counts = self._ramped[1].tolist()
         return [*[1] * (len(self.kept) + len(self.marked)), *counts, *[1] * n_tails]
 
-    def make_ramps(self, repeated: np.ndarray) -> None:
+    @property
+    def ramp_span(self) -> slice:
+        """Where the ramps are among the outputs."""
+        first = len(self.kept) + len(self.marked)
+        return slice(first, first + (len(self.ramp_column) if len(self.kept) else 0))
+
+    def make_ramps(self, copies: Tensor) -> Tensor:
         """Turn the copies into ramps, in place. Torch is quicker than NumPy on parts of rows."""
-        if len(self.kept) and (count := len(self.ramp_column)):
-            first, (start, slope, mean, height) = (
-                len(self.kept) + len(self.marked),
-                self._ramp_tensors,
-            )
-            ramps = torch.from_numpy(repeated[:, first : first + count])
-            ramps.sub_(start).mul_(slope).clamp_(0, 1).sub_(mean).mul_(height)
+        start, slope, mean, height = (part.to(copies.device) for part in self._ramp_tensors)
+        return copies.sub_(start).mul_(slope).clamp_(0, 1).sub_(mean).mul_(height)
 
     @cached_property
     def _ramped(self) -> tuple[np.ndarray, np.ndarray]:
         return np.unique(self.ramp_column, return_counts=True)
 
     @cached_property
-    def _ramp_tensors(self) -> list[torch.Tensor]:
+    def _ramp_tensors(self) -> list[Tensor]:
         arrays = self.ramp_start, self.ramp_slope, self.ramp_mean, self.ramp_height
         return [torch.from_numpy(np.array(array, np.float32)) for array in arrays]
 
@@ -121,13 +127,13 @@ class NumberEncoder:
         tame = np.clip((sample - self.center) / self.scale, -50, 50)
         self.scale *= np.maximum(1, 0.5 * np.nanstd(tame, axis=0))
 
-    def _squash(self, numbers: np.ndarray) -> np.ndarray:
-        exact = numbers - self.center
-        exact /= self.scale
-        scaled = exact.clip(-1e9, 1e9, out=exact).astype(np.float32)
-        scaled[np.isnan(scaled)] = 0
-        scaled /= np.sqrt(1 + np.square(scaled / _SQUASH_AT))
-        return scaled
+    def _squash(self, numbers: Array) -> Array:
+        xp = library(numbers)
+        exact = numbers - constant(self.center, numbers)
+        exact /= constant(self.scale, numbers)
+        scaled = as_type(exact.clip(-1e9, 1e9), "float32")
+        scaled = zeroed(scaled, xp.isnan(scaled))
+        return scaled / xp.sqrt(1 + xp.square(scaled / _SQUASH_AT))
 
     def _fit_ramps(self, centred: np.ndarray, n_rows: int, n_columns: int) -> None:
         count = min(_MOST_RAMPS_A_COLUMN, _MOST_RAMPS // n_columns)
@@ -142,10 +148,6 @@ class NumberEncoder:
         self.ramp_mean = ((ramps - self.ramp_start) * self.ramp_slope).clip(0, 1).mean(axis=0)
         # Lower ramps are learnt later, which suits few rows and many columns.
         self.ramp_height = float(0.23 * (min(n_rows, 50_000) / 2000 * 15 / n_columns) ** 0.3)
-
-
-def _some_columns(matrix: np.ndarray, ascending: np.ndarray) -> np.ndarray:
-    return matrix if len(ascending) == matrix.shape[1] else matrix[:, ascending]
 
 
 def _extremes(numbers: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -163,10 +165,12 @@ def calendar_names(columns: Sequence[str]) -> list[str]:
     return [column + suffix for suffix in ("", *turns) for column in columns]
 
 
-def calendar_features(days: np.ndarray) -> np.ndarray:
+def calendar_features(days: Array) -> Array:
     """Return the date itself, and its place in the year, the week and the day."""
-    turns = np.hstack([days / 365.2425, np.floor(days) / 7, days]) % 1
-    return np.hstack([days, np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns)]).round(6)
+    xp = library(days)
+    year, full_turn = (constant(np.float64(value), days) for value in (365.2425, 2 * np.pi))
+    angles = full_turn * (xp.hstack([days / year, xp.floor(days) / 7, days]) % 1)
+    return xp.round(xp.hstack([days, xp.sin(angles), xp.cos(angles)]) * 1e6) / 1e6
 
 
 class CategoryEncoder:
@@ -194,23 +198,29 @@ class CategoryEncoder:
         wide = {at: column for at, column in enumerate(varied) if len(self.codes[column]) > most}
         return self._fit_means(table, wide, np.asarray(y)) if wide and y is not None else None
 
+    def read(self, table: Table) -> list[np.ndarray]:
+        """Return the codes of each column that is used."""
+        return [levels.look_up(table, position) for position, levels in self._levels.items()]
+
+    def places(self, codes: list[Array]) -> list[Array]:
+        """Return each column's indicator. `width` stands for none."""
+        return [look_up(self.hot_columns[at], column) for at, column in enumerate(codes)]
+
+    def target_means(self, codes: list[Array], cross_fit: CrossFit | None = None) -> list[Array]:
+        if cross_fit is None:
+            return [look_up(means, codes[at]) for at, means in self.means]
+        pairs = zip(self.means, cross_fit.means, strict=True)
+        return [by_fold[cross_fit.folds, codes[at]] for (at, _), by_fold in pairs]
+
     def condense(
         self, table: Table, cross_fit: CrossFit | None
     ) -> tuple[list[np.ndarray], np.ndarray]:
         """Return the outputs, with one zero in place of all indicators, and which these are."""
-        places = np.empty((table.shape[0], len(self.codes)), np.int32)
         if not self.codes:
-            return [], places
-        codes = [levels.look_up(table, position) for position, levels in self._levels.items()]
-        for at, columns in enumerate(self.hot_columns):
-            places[:, at] = columns.take(codes[at])
-        outputs = np.zeros((table.shape[0], 1 + len(self.means)), np.float32)
-        for number, (at, means) in enumerate(self.means):
-            if cross_fit is None:
-                outputs[:, 1 + number] = means.take(codes[at])
-            else:
-                outputs[:, 1 + number] = cross_fit.means[number][cross_fit.folds, codes[at]]
-        return [outputs], places
+            return [], np.empty((table.shape[0], 0), np.int32)
+        codes, zeros = self.read(table), np.zeros(table.shape[0], np.float32)
+        places = side_by_side(self.places(codes), "int32")
+        return [zeros, *self.target_means(codes, cross_fit)], places
 
     def repeats(self) -> list[int]:
         """Count the outputs that each condensed column stands for."""

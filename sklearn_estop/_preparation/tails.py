@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from .arrays import Array, constant, library, some_columns, zeroed
+
 # Distances are from the median, in units of a column's scale.
 _LONG_FROM = 5
 _WILD_GAP = 8
@@ -34,13 +36,16 @@ def find_tails(
     return {"columns": long, "reach": reach[:, long], "fence": fence[:, long]}
 
 
-def encode_tails(deviations: np.ndarray, tails: dict[str, np.ndarray]) -> list[np.ndarray]:
+def encode_tails(deviations: Array, tails: dict[str, np.ndarray]) -> list[Array]:
     """Return the linear copies, and a mark for the wild values of columns that had some."""
-    (below, above), fence = _HEADROOM * tails["reach"], tails["fence"]
-    wild = (deviations < -fence[0]) | (deviations > fence[1])
-    linear = deviations.clip(-below, above) / tails["reach"].max(axis=0) * _HEIGHT
-    linear[wild | np.isnan(linear)] = 0
-    return [linear, wild[:, has_wild_values(tails)]]
+    reach, fence = tails["reach"], tails["fence"]
+    below, above, low_fence, high_fence, furthest = (
+        constant(row, deviations) for row in (*_HEADROOM * reach, *fence, reach.max(axis=0))
+    )
+    wild = (deviations < -low_fence) | (deviations > high_fence)
+    linear = deviations.clip(-below, above) / furthest * _HEIGHT
+    linear = zeroed(linear, wild | library(deviations).isnan(deviations))
+    return [linear, some_columns(wild, np.flatnonzero(has_wild_values(tails)))]
 
 
 def has_wild_values(tails: dict[str, np.ndarray]) -> np.ndarray:

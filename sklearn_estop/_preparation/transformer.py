@@ -6,18 +6,21 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import torch
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.preprocessing import MaxAbsScaler
 from sklearn.utils import Tags
 from sklearn.utils.sparsefuncs import inplace_column_scale
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
 from .. import _storage
 from .._data.columnar import MOST_MATRIX_ROWS
 from .._data.features import chunk_rows, indexable, read_numbers, read_table, view
 from .._data.schema import Layout
 from .._data.table import Table, read_array
+from .arrays import Array, columns_at, library, side_by_side
 from .column_kinds import Kind, is_word, kind_of
 from .encoders import CategoryEncoder, NumberEncoder, calendar_features, calendar_names
 from .prepared import Parts, Prepared, Rows
@@ -174,23 +177,38 @@ class TablePreparation(TransformerMixin, BaseEstimator):
         cross_fit = cross_fit and replace(cross_fit, folds=cross_fit.folds[rows])
         categories, places = self.categories_.condense(table, cross_fit)
         parts = [*self.numbers_.condense(self._numbers(table)), *categories]
-        outputs = np.empty((len(places), sum(part.shape[1] for part in parts)), np.float32)
-        return [np.concatenate(parts, axis=1, out=outputs), places]
+        return [side_by_side(parts, "float32"), places]
 
     def _expand(self, repeats: list[int], condensed: Parts) -> np.ndarray:
         outputs, places = condensed
         if not repeats:  # nothing varies: the module learns a constant
             return np.zeros((len(outputs), 1), dtype=np.float32)
         outputs = outputs.repeat(repeats, axis=1) if max(repeats) > 1 else outputs.copy()
-        self.numbers_.make_ramps(outputs)
+        if (copies := outputs[:, self.numbers_.ramp_span]).size:
+            self.numbers_.make_ramps(torch.from_numpy(copies))
         self.categories_.set_indicators(outputs, places)
         return outputs
 
+    def _of_tensors(self, numbers: Tensor, days: Tensor | None, codes: list[Tensor]) -> Tensor:
+        """Condense and expand at once, for an export. `codes` is as `categories_.read` gives it."""
+        parts, span = [], self.numbers_.ramp_span
+        if repeats := self.numbers_.repeats():
+            condensed = self.numbers_.condense(_with_calendar(numbers, days))
+            sources = np.arange(len(repeats)).repeat(repeats)
+            copy = partial(columns_at, side_by_side(condensed, "float32"))
+            ramps = [self.numbers_.make_ramps(copy(sources[span]))] if sources[span].size else []
+            parts = [copy(sources[: span.start]), *ramps, copy(sources[span.stop :])]
+        if codes:
+            places, width = torch.stack(self.categories_.places(codes), 1), self.categories_.width
+            indicators = numbers.new_zeros(numbers.shape[0], width + 1, dtype=torch.float32)
+            parts.append(indicators.scatter(1, places, 1.0)[:, :width])
+            parts += self.categories_.target_means(codes)
+        return side_by_side(parts or [numbers.new_zeros(numbers.shape[0], 1)], "float32")
+
     def _numbers(self, table: Table) -> np.ndarray:
         numbers = table.numbers(self.positions_[Kind.NUMBER], is_blank=self._blanks())
-        if dates := self.positions_[Kind.DATE]:
-            return np.hstack([numbers, calendar_features(table.numbers(dates, dates=True))])
-        return numbers
+        dates = self.positions_[Kind.DATE]
+        return _with_calendar(numbers, table.numbers(dates, dates=True) if dates else None)
 
     def _blanks(self) -> dict[int, Any]:
         """Like an unseen level, a word among digits says nothing."""
@@ -216,6 +234,10 @@ class TablePreparation(TransformerMixin, BaseEstimator):
             vars(encoder).update(state[name])
             state[name] = encoder
         super().__setstate__(state)
+
+
+def _with_calendar(numbers: Array, days: Array | None) -> Array:
+    return numbers if days is None else library(days).hstack([numbers, calendar_features(days)])
 
 
 def as_sparse(table: Any) -> Any:
