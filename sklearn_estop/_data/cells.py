@@ -13,7 +13,8 @@ import numpy as np
 _BLANK = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"}
 # Among numbers these stand for a missing value. Among words they may be a level.
 _BLANK_AMONG_NUMBERS = {"none", "?", "-", "--", "."}
-_TRUTH = {"true": 1.0, "false": 0.0}
+BLANKS = _BLANK | _BLANK_AMONG_NUMBERS
+TRUTH = {"true": 1.0, "false": 0.0}
 _YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)(?!\d)(.*)")
 _ONE_DIGIT_HOUR = re.compile(r"^([ T])(?=\d:)")
 _DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
@@ -39,7 +40,7 @@ def parse_number(text: str) -> float | None:
         days, hours, minutes, seconds = (float(part or 0) for part in clock.groups())
         return days * SECONDS_A_DAY + hours * 3600 + minutes * 60 + seconds
     try:
-        return None if "_" in text else float(_TRUTH.get(lowered, text))
+        return None if "_" in text else float(TRUTH.get(lowered, text))
     except ValueError:
         return None
 

@@ -18,8 +18,32 @@ def is_series(X: Any) -> bool:
 
 
 def column_names(frame: Any) -> list[Any]:
-    # Ask the class: pandas answers with a column for any attribute of that column's name.
+    if nw.dependencies.is_pandas_dataframe(frame):
+        return frame.columns.tolist()  # many times as quick as iterating
+    # Ask the class: a frame may answer with a column for any attribute of that column's name.
     return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
+
+
+def plain_kinds(frame: Any, n_columns: int) -> list[str]:
+    """Mark the columns that `as_floats` can take: "f" for numbers, "b" for booleans, else "O"."""
+    if nw.dependencies.is_pandas_dataframe(frame):
+        kinds = {"f": "f", "i": "f", "u": "f", "b": "b"}
+        dtypes = frame.dtypes.tolist()
+        return [kinds.get(d.kind, "O") if isinstance(d, np.dtype) else "O" for d in dtypes]
+    if nw.dependencies.is_polars_dataframe(frame):
+        boolean = nw.dependencies.get_polars().Boolean
+        return [
+            "f" if d.is_float() or d.is_integer() else "b" if d == boolean else "O"
+            for d in frame.dtypes
+        ]
+    return ["O"] * n_columns
+
+
+def as_floats(frame: Any, positions: list[int]) -> np.ndarray:
+    """Return some columns of a pandas or polars frame in one call."""
+    if nw.dependencies.is_pandas_dataframe(frame):
+        return frame.take(positions, axis=1).to_numpy(np.float64)
+    return frame[:, positions].cast(nw.dependencies.get_polars().Float64).to_numpy()
 
 
 def factorized(series: Any) -> tuple[list[Any], np.ndarray] | None:

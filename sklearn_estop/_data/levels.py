@@ -30,7 +30,7 @@ class Levels:
     def code_of(self, text: str, column: Column) -> int:
         if text in self.codes:
             return self.codes[text]
-        if column.levels is None and self._are_words:
+        if column.levels is None and self.are_words:
             found = "dates" if column.is_date else "numbers"
             raise ValueError(
                 f"Column {column.name!r} holds {found}, but in fit it held text such as "
@@ -43,5 +43,5 @@ class Levels:
         return {meaning_of(text): code for text, code in self.codes.items()}
 
     @cached_property
-    def _are_words(self) -> bool:
+    def are_words(self) -> bool:
         return bool(self.codes) and all(isinstance(key, str) for key in self._by_meaning)

@@ -13,9 +13,10 @@ import numpy as np
 from .._memory import require_room
 from .cells import SECONDS_A_DAY, as_text, days_since_1970, parse_date, parse_number
 from .columnar import MISSING, MOST_MATRIX_ROWS, Columnar, code_type, take_rows
-from .frames import factorized
+from .frames import as_floats, column_names, factorized, plain_kinds
 
 _WORKING_BYTES_A_ROW = 8
+_EPOCH = np.datetime64(0, "us")
 
 
 @dataclass(frozen=True)
@@ -164,25 +165,37 @@ def _wrong_type(column: Column, found: str, needed: str) -> str:
 
 def read_frame(native: Any, keep_type: bool = False) -> Table:
     """With `keep_type`, a frame of numbers is one array of their type, however long it is."""
-    names = None
-    if nw.dependencies.is_pandas_dataframe(native):  # its names may be None, NaN or repeated
-        names = list(native.columns)
-        if any(type(name) is not str for name in names) or len({*names}) < len(names):
-            native = native.set_axis(range(len(names)), axis=1)
+    names = keys = column_names(native) if nw.dependencies.is_pandas_dataframe(native) else []
+    if {*map(type, names)} - {str} or len({*names}) < len(names):  # None, NaN or repeated
+        native, keys = native.set_axis(range(len(names)), axis=1), list(range(len(names)))
     frame = nw.from_native(native, eager_only=True)
-    schema = frame.schema
-    names = names or list(schema)
-    as_matrix = keep_type or not schema or len(frame) <= MOST_MATRIX_ROWS
-    if as_matrix and all(dtype.is_numeric() and dtype != nw.Decimal for dtype in schema.values()):
+    names, keys = names or frame.columns, keys or frame.columns
+    # A call for each column would take far longer than the work on a few rows.
+    kinds, is_short = plain_kinds(native, len(keys)), len(frame) <= MOST_MATRIX_ROWS
+    others = {at: frame.get_column(keys[at]) for at, kind in enumerate(kinds) if kind == "O"}
+    dtypes = [series.dtype for series in others.values()]
+    is_numeric = "b" not in kinds and all(d.is_numeric() and d != nw.Decimal for d in dtypes)
+    if is_numeric and (keep_type or is_short or not keys):
         values = np.asarray(native) if frame.implementation.is_pandas() else frame.to_numpy()
         if values.dtype.kind in "fiu":
             return Table(values, [Column(name) for name in names])
     require_room(
-        len(frame) * (_WORKING_BYTES_A_ROW + sum(map(_least_bytes_copied, schema.values()))),
-        f"Reading {len(frame):,} rows of {len(schema):,} columns",
+        len(frame) * (_WORKING_BYTES_A_ROW + sum(map(_least_bytes_copied, dtypes))),
+        f"Reading {len(frame):,} rows of {len(keys):,} columns",
         "Use fewer rows or columns.",
     )
-    return join_columns(map(_read_series, names, map(frame.get_column, schema)), frame.shape)
+    if not is_short:
+        every = (frame.get_column(key) for key in keys)
+        read = (_read_series(name, s, s.dtype) for name, s in zip(names, every, strict=True))
+        return join_columns(read, frame.shape)
+    values, columns = np.empty(frame.shape, order="F"), [Column(name) for name in names]
+    if plain := [at for at, kind in enumerate(kinds) if kind != "O"]:
+        values[:, plain] = as_floats(native, plain)
+    for (at, series), dtype in zip(others.items(), dtypes, strict=True):
+        columns[at], cells = _read_series(names[at], series, dtype)
+        is_coded = columns[at].levels is not None
+        values[:, at] = np.where(cells == MISSING, np.nan, cells) if is_coded else cells
+    return Table(values, columns)
 
 
 def _least_bytes_copied(dtype: Any) -> int:
@@ -208,14 +221,17 @@ def join_columns(read: Iterable[tuple[Column, np.ndarray]], shape: tuple[int, ..
     return Table(values if shape[0] > MOST_MATRIX_ROWS else values[:], columns)
 
 
-def _read_series(name: Hashable, series: nw.Series) -> tuple[Column, np.ndarray]:
-    dtype, column = series.dtype, Column(name)
+def _read_series(name: Hashable, series: nw.Series, dtype: Any) -> tuple[Column, np.ndarray]:
+    column = Column(name)
     is_plain = dtype.is_float() or dtype.is_integer() or dtype == nw.Boolean
     if is_plain and (values := series.to_numpy()).dtype.kind in "fiub":  # if it can, without a copy
         return column, values if series.implementation.is_pandas() else _narrowed(values)
     if not (is_plain or dtype in (nw.Decimal, nw.Datetime, nw.Date, nw.Duration)):
         column, codes = _read_labels(name, series)
         return replace(column, is_declared_category=dtype in (nw.Categorical, nw.Enum)), codes
+    if dtype == nw.Datetime and (moments := series.to_numpy()).dtype.kind == "M":
+        micros = (moments.astype("M8[us]", copy=False) - _EPOCH) / np.timedelta64(1, "us")
+        return Column(name, is_date=True), micros / 1e6 / SECONDS_A_DAY
     values, (present, known) = np.full(len(series), np.nan), _without_nulls(series)
     if dtype in (nw.Datetime, nw.Date):
         column = replace(column, is_date=True)
@@ -244,11 +260,7 @@ def _read_labels(name: Hashable, series: nw.Series) -> tuple[Column, np.ndarray]
         distinct, places = found
         column, codes = _read_distinct(name, distinct)
         return column, codes.take(places)
-    present, known = _without_nulls(series)
-    column, known_codes = _read_cells(name, known.to_list())
-    codes = np.full(len(series), MISSING, known_codes.dtype)
-    codes[present] = known_codes
-    return column, codes
+    return _read_cells(name, series.to_list())
 
 
 def _read_cells(name: Hashable, cells: list[Any]) -> tuple[Column, np.ndarray]:
