@@ -4,6 +4,7 @@ from . import rules
 from ._display import StoppingDisplay
 from ._estimators.classifier import EarlyStoppingClassifier
 from ._estimators.regressor import EarlyStoppingRegressor
+from ._folds.estimator import EarlyStoppingCV
 from ._mlp import MLP
 from ._preparation.transformer import TablePreparation
 from ._search.search import EarlyStoppingSearchCV
@@ -11,6 +12,7 @@ from .rules import StopReason
 
 __all__ = [
     "MLP",
+    "EarlyStoppingCV",
     "EarlyStoppingClassifier",
     "EarlyStoppingRegressor",
     "EarlyStoppingSearchCV",

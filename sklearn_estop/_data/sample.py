@@ -119,7 +119,7 @@ def divide(
     if how == "tail":
         held = split.tail_split(len(sample.y), groups, fraction)
     else:
-        classes = _strata(sample.y) if stratify else None
+        classes = strata_of(sample.y) if stratify else None
         X = _comparable(sample.features)
         held = split.random_split(X, sample.rows, hashes, classes, groups, fraction, generator)
     if held.any():
@@ -135,7 +135,7 @@ def divide(
     return sample, None
 
 
-def _strata(y: np.ndarray) -> np.ndarray:
+def strata_of(y: np.ndarray) -> np.ndarray:
     """Return the classes, or for multilabel y each row's rarest label."""
     if y.ndim == 1:
         return y

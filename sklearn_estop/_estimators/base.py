@@ -21,6 +21,7 @@ from .._preparation.transformer import TablePreparation
 from .._training.criteria import is_own
 from .._training.hooks import Hook
 from .._training.report import warn_if_unfinished
+from .._training.settings import Settings
 from .._training.skorch.callbacks import copy_callbacks
 from .._training.skorch.net import Net
 from .._training.skorch.portable import portable
@@ -103,13 +104,18 @@ class BaseEarlyStopping(BaseEstimator):
         given = reading.read_validation(settings, data, X_val, y_val, sample_weight_val)
         if given is None and settings.validation_fraction is None:
             warn_of_unused_validation_settings(settings)
-        run = Run(settings, earlier, reading.hold_out(settings, data, given, groups))
-        run.train(partial(self._accept, run), self._hooks(run, takeover), self._holding)
-        if takeover is None:  # a search warns for each of its candidates
-            self._warn_if_unfinished(run)
+        run = self._train(settings, earlier, reading.hold_out(settings, data, given, groups))
         if settings.refit and run.state.validated and self.best_iter_:
             self._publish(refit(run, self._result(), reading.all_rows(settings, data, given)))
         return self
+
+    def _train(self, settings: Settings, earlier: Fit | None, data: reading.Data) -> Run:
+        """Train on rows that have been read and split, and hold the result."""
+        run, takeover = Run(settings, earlier, data), Takeover.of(self)
+        run.train(partial(self._accept, run), self._hooks(run, takeover), self._holding)
+        if takeover is None:  # a search warns for each of its candidates
+            self._warn_if_unfinished(run)
+        return run
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         earlier = self._fitted

@@ -78,7 +78,7 @@ def read(
         if not (classes is None or schema.target.shape or np.array_equal(classes, fitted)):
             raise ValueError(f"classes={classes} differs from the fitted {fitted}.")
         given = look_at(settings, X, y)
-        sample = _read_like(schema, preprocessor, settings, given, weight, "")
+        sample = read_like(schema, preprocessor, settings, given, weight, "")
         return Data(schema, preprocessor, sample, split=earlier.split)
 
     given = look_at(settings, X, y)
@@ -108,7 +108,7 @@ def read_validation(settings: Settings, data: Data, X: Any, y: Any, weight: Any)
             "X_val and y_val must be given together, unless the items of X_val are (x, y), and "
             "sample_weight_val needs both."
         )
-    sample = _read_like(data.schema, data.preprocessor, settings, given, weight, "_val")
+    sample = read_like(data.schema, data.preprocessor, settings, given, weight, "_val")
     sample = sample.without_weightless_rows("sample_weight_val")
     units.warn_of_other_units(data.train.without_weightless_rows(), sample, not settings.classifies)
     if settings.refit and not can_rejoin(data.train, sample):
@@ -129,7 +129,7 @@ def _features(given: Given, read: Callable[[Any], Any], preprocessor: Any) -> An
     return given.X
 
 
-def _read_like(
+def read_like(
     schema: Schema, preprocessor: Any, settings: Settings, given: Given, weight: Any, suffix: str
 ) -> Sample:
     name = f"X{suffix}"
@@ -201,7 +201,27 @@ def hold_out(settings: Settings, data: Data, given: Sample | None, groups: Any) 
         train, held = _divide(settings, data, hashes, read_groups(groups, len(sample.y)))
     else:
         train, held = sample.without_weightless_rows(), None
-    split = SplitRecord.of(sample, hashes, train, held, data.split)
+    return _with_sides(settings, data, hashes, train, held, given)
+
+
+def fold(
+    settings: Settings, data: Data, hashes: np.ndarray, train: np.ndarray, held: np.ndarray | None
+) -> Data:
+    """Split by the numbers of the rows, for a fresh preprocessor. `data` can serve again."""
+    data = replace(data, preprocessor=apply.unfitted(settings.preprocessor, data.schema.layout))
+    valid = None if held is None else data.train.subset(held)
+    return _with_sides(settings, data, hashes, data.train.subset(train), valid)
+
+
+def _with_sides(
+    settings: Settings,
+    data: Data,
+    hashes: np.ndarray,
+    train: Sample,
+    held: Sample | None,
+    given: Sample | None = None,
+) -> Data:
+    split = SplitRecord.of(data.train, hashes, train, held, data.split)
     indices = None if held is None else split.held
     return _balanced(
         settings, Data(data.schema, data.preprocessor, train, held or given, split, indices)

@@ -1,14 +1,15 @@
 """Trains afresh on all rows, for the length that validation chose."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from sklearn.exceptions import ConvergenceWarning
 
 from .._training.report import NoUsableEpoch
+from .._training.settings import Settings
 from .._training.skorch.callbacks import follows_batches
-from .._training.state import TrainState
 from .._warnings import warn
 from ..rules import Epoch, Rule, StopReason
 from ..rules._settings import StopSettings
@@ -24,28 +25,59 @@ class _FirstCheck(Rule):
         return True
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """What a validated run on `n_rows` settled, and a run on all rows follows.
+
+    `most_steps` bounds an epoch. `history` has the columns that callbacks monitor.
+    """
+
+    n_rows: int
+    batch_size: int
+    most_steps: int | None
+    averages: bool
+    history: list[dict]
+
+    @classmethod
+    def of(cls, run: Run) -> "Recipe":
+        net = run.state.net
+        # A callback may follow a schedule of so many steps.
+        counts_steps = any(follows_batches(callback, True) for _, callback in net.callbacks_)
+        most_steps = run.state.cadence.epoch_steps if counts_steps else None
+        averages = run.settings.averages(True, net.optimizer_)
+        return cls(len(run.data.train.y), int(net.batch_size), most_steps, averages, net.history)
+
+    def train(
+        self, settings: Settings, data: Data, epochs: float, publish: Callable[[Fit], None]
+    ) -> Run:
+        """Train for `epochs`, the last of which may be a part of one."""
+        n_rows, length = len(data.train.y), math.ceil(epochs)
+        batch_size = max(self.batch_size, math.ceil(n_rows / (self.most_steps or n_rows)))
+        settings = replace(
+            settings,
+            stop=StopSettings(max_iter=length),
+            check_every="epoch",
+            batch_size=-1 if self.batch_size >= self.n_rows else batch_size,
+            weight_averaging=self.averages,
+            seeks_minimum=False,
+        )
+        if epochs < length:
+            steps = math.ceil(epochs * math.ceil(n_rows / batch_size))
+            stop = StopSettings(max_iter=length, rules=(_FirstCheck(),))
+            settings = replace(settings, stop=stop, check_every=steps)
+        run = Run(settings, None, data)
+        with suppress(NoUsableEpoch):  # the caller reads the run's stop
+            run.train(publish, lent_history=self.history)
+        return run
+
+
 def refit(chosen: Run, fit: Fit, data: Data) -> Fit:
     """Return the new model, with the report of the run that chose its length."""
     assert fit.report is not None
-    state, n_rows, results = chosen.state, len(data.train.y), list[Fit]()
-    length, batch_size = fit.report.best_iter, _batch_size(state, len(chosen.data.train.y), n_rows)
-    settings = replace(
-        chosen.settings,
-        stop=StopSettings(max_iter=length),
-        check_every="epoch",
-        batch_size=batch_size,
-        weight_averaging=chosen.settings.averages(True, state.net.optimizer_),
-        seeks_minimum=False,
-    )
+    state, length, results = chosen.state, fit.report.best_iter, list[Fit]()
     best = state.leader and state.check_of(state.leader)
-    if best and best.progress < best.number:
-        epochs = state.epochs_before + best.progress
-        steps = math.ceil(epochs * math.ceil(n_rows / batch_size))
-        stop = StopSettings(max_iter=length, rules=(_FirstCheck(),))
-        settings = replace(settings, stop=stop, check_every=steps)
-    run = Run(settings, None, data)
-    with suppress(NoUsableEpoch):  # told below
-        run.train(results.append, lent_history=state.net.history)
+    epochs = state.epochs_before + best.progress if best else length
+    run = Recipe.of(chosen).train(chosen.settings, data, epochs, results.append)
     ended = run.state.stop
     assert ended is not None
     is_short = ended.reason is not StopReason.MAX_ITER and len(run.state.epochs) < length
@@ -56,13 +88,3 @@ def refit(chosen: Run, fit: Fit, data: Data) -> Fit:
     (new,) = results
     report = replace(fit.report, snapshot_path=new.report.snapshot_path if new.report else None)
     return replace(fit, model=new.model, net=new.net, report=report, refitted=True)
-
-
-def _batch_size(chosen: TrainState, rows_before: int, n_rows: int) -> int:
-    net = chosen.net
-    if net.batch_size >= rows_before:
-        return -1
-    if any(follows_batches(callback, True) for _, callback in net.callbacks_):
-        # It may follow a schedule of so many steps, so an epoch must not have more than before.
-        return max(net.batch_size, math.ceil(n_rows / chosen.cadence.epoch_steps))
-    return int(net.batch_size)

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import accuracy_score, check_scoring, r2_score
 
+from .._data import positions
 from .._data.lazy import Lazy
 from .._data.sample import Sample
+from .._data.target_spec import TargetSpec
 from .._data.targets import read_weights
 from .._loading.items import Items
 from .._loading.sources import chained
-from .._model.model import Model
+from .._model.model import Answer, Model
 from .._training.measure import UndefinedScore
 from .by_cell import ByCell
 from .fit import Fit
@@ -23,12 +25,27 @@ from .fit import Fit
 def default_score(model: Model, X: Any, y: Any, weight: Any) -> float:
     """Return the accuracy or R², over whatever in y is known. Without y, the items carry it."""
     target = model.schema.target
-    if target.is_absent:
-        raise ValueError("The model is trained without y, so it has no score. Pass `scoring`.")
     answers = list(model.answers(X, wide=False, in_order=y is not None or weight is not None))
-    codes = model.targets_in(answers) if y is None else target.read(y, "y", may_miss=True)
-    cells = ByCell(model, answers, codes, read_weights(weight, len(codes), "sample_weight"))
-    truth, predicted = cells.y, cells.predict()
+    codes = true_codes(model, answers, y)
+    predicted = model.collect(model.predictor.head.predictions, answers)
+    return score_of(target, codes, predicted, read_weights(weight, len(codes), "sample_weight"))
+
+
+def true_codes(model: Model, answers: list[Answer], y: Any) -> np.ndarray:
+    """Return as numbers the y that was given, or else that which the items carried."""
+    if (target := model.schema.target).is_absent:
+        raise ValueError("The model is trained without y, so it has no score. Pass `scoring`.")
+    return model.targets_in(answers) if y is None else target.read(y, "y", may_miss=True)
+
+
+def score_of(
+    target: TargetSpec, codes: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None
+) -> float:
+    """Compare y with predictions. Both are values, class numbers or 0/1 matrices."""
+    if target.by_position:
+        weight = None if weight is None else weight[np.nonzero(codes >= 0)[0]]
+        codes, predicted = codes[codes >= 0], positions.labelled(predicted, codes)
+    truth, predicted = (a.reshape(len(a), -1) if a.ndim > 2 else a for a in (codes, predicted))
     if truth.shape != predicted.shape:
         raise ValueError(
             f"y has shape {truth.shape} and the predictions {predicted.shape}, so they cannot be "
@@ -36,9 +53,9 @@ def default_score(model: Model, X: Any, y: Any, weight: Any) -> float:
         )
     metric = r2_score if target.classes is None else accuracy_score
     known = np.isfinite(codes) if target.classes is None else codes >= 0
-    if target.by_position or known.all():
-        return float(metric(truth, predicted, sample_weight=cells.weight))
-    weights = np.ones(len(truth)) if cells.weight is None else cells.weight
+    if known.all():
+        return float(metric(truth, predicted, sample_weight=weight))
+    weights = np.ones(len(truth)) if weight is None else weight
     columns = zip(*(a.reshape(len(truth), -1).T for a in (truth, predicted, known)), strict=True)
     scores = [metric(t[k], p[k], sample_weight=weights[k]) for t, p, k in columns if k.sum() > 1]
     return float(np.mean(scores))

@@ -15,12 +15,16 @@ def _is_ours_to_split(X: Any) -> bool:
     return is_named_inputs(X) or is_dataset(X) or is_on_disk(X)
 
 
-def splittable(X: Any, y: Any) -> tuple[Any, Any]:
+def refuse_stream(X: Any) -> None:
     if is_stream(X):
         raise ValueError(
             "X is an IterableDataset or a DataLoader, which cannot be split into folds. Pass a "
             "Dataset with a length."
         )
+
+
+def splittable(X: Any, y: Any) -> tuple[Any, Any]:
+    refuse_stream(X)
     if not _is_ours_to_split(X):
         return indexable(X, y)
     y = given_y(X, y)

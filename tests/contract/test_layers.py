@@ -14,7 +14,9 @@ LAYERS = [
     {"_model"},
     {"_training"},
     {"_estimators"},
-    {"_search", "_display"},
+    {"_search"},
+    {"_folds"},
+    {"_display"},
 ]
 #: What the named part must not import, beyond the layers above it.
 BANNED = {
