@@ -11,8 +11,9 @@ from scipy import special
 from sklearn.pipeline import Pipeline
 
 from .._data import positions
-from .._data.lazy import Lazy
+from .._loading.items import Items
 from .._loading.sources import as_source
+from .._loading.stream import Stream
 from .._model.model import Answer, Model
 from .._search.grouping import final_step
 from .steps import through_earlier_steps
@@ -34,9 +35,11 @@ class Ensemble:
         first, models = self.first, self._models
         if isinstance(self._estimators[0], Pipeline):
             inputs = (through_earlier_steps(each, X) for each in self._estimators)
-            return (model.answers(x) for model, x in zip(models, inputs, strict=True))
-        source = as_source(X, first.loading, has_pairs=first.schema.has_pairs)
-        if not isinstance(source, Lazy):
+            return (
+                model.answers(x, in_order=in_order) for model, x in zip(models, inputs, strict=True)
+            )
+        source: Any = as_source(X, first.loading, has_pairs=first.schema.has_pairs)
+        if not isinstance(source, Items | Stream):
             return (model.answers(X) for model in models)
         first.answers(X, in_order=in_order)  # reads nothing yet, but refuses a shuffled stream
         # Items are read once: that is slow, and may give another draw each time.

@@ -83,6 +83,7 @@ class EarlyStoppingCV(MetaEstimatorMixin, BaseEstimator):
 
     # Dropping it would leak, so routing delivers it without being asked.
     __metadata_request__fit = {"groups": True}  # noqa: RUF012
+    _trains_folds = True  # for the search, which cannot import this class
 
     def __init__(
         self, estimator: Any, cv: Any = 5, *, ensemble: bool = True, n_jobs: int | None = None

@@ -1,5 +1,6 @@
 """Trains one model on some of the rows: those of a fold, or all."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
+from .._data.lazy import Lazy
 from .._data.sample import Sample
 from .._data.split import read_groups
 from .._data.targets import read_weights
@@ -70,7 +72,11 @@ class Problem:
         with held_back() as warnings:
             estimator, settings, data = self._set_up(number + 1, split.train, split.valid)
             run = final_step(estimator)._train(settings, None, data)
-            with Seeds(settings.seed, settings.device).globally(Purpose.READ):
+            seeds, may_draw = (
+                Seeds(settings.seed, settings.device),
+                isinstance(data.train.features, Lazy),
+            )
+            with seeds.without_lock(Purpose.READ) if may_draw else nullcontext():
                 tested = self._test(estimator, split.test)
         return Trained(estimator, Curve.of(run), Recipe.of(run), *tested, warnings)
 

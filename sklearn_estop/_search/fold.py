@@ -11,7 +11,7 @@ from .._estimators.base import BaseEarlyStopping
 from .._estimators.sklearn_callbacks import Task
 from ..rules import StopReason
 from . import private_api
-from .grouping import final_step
+from .grouping import final_step, trains_folds
 from .routing import with_groups
 from .rows import for_scorer, stand_in, take_rows
 
@@ -54,6 +54,8 @@ class Outcome:
 
     @classmethod
     def of(cls, final: Any, scores: Scores, fit_time: float) -> "Outcome":
+        if trains_folds(final):
+            return cls(scores, fit_time, final.n_iter_.mean(), final.best_iter_.mean())
         if not isinstance(final, BaseEarlyStopping):
             return cls(scores, fit_time)
         return cls(scores, fit_time, final.n_iter_, final.best_iter_, final.stop_reason_)

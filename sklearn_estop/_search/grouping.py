@@ -32,6 +32,11 @@ def final_step(estimator: Any) -> Any:
     return list(nesting(estimator))[-1][1]
 
 
+def trains_folds(estimator: Any) -> bool:
+    """Whether it is an `EarlyStoppingCV`."""
+    return hasattr(type(estimator), "_trains_folds")
+
+
 def group(base: Any, grid: list[dict[str, Any]]) -> list[list[int]]:
     """Gather the indices of the candidates whose runs are prefixes of one another."""
     groups: dict[Hashable, list[int]] = {}

@@ -7,6 +7,7 @@ from sklearn.pipeline import Pipeline
 
 from .._estimators.base import BaseEarlyStopping
 from .._warnings import warn
+from .grouping import trains_folds
 
 # These hand their fit's arguments on as they are. By name, as importing them is slow.
 _WRAPPERS = {
@@ -42,7 +43,7 @@ def _argument(estimator: Any) -> str | None:
         return (inner := _argument(last)) and f"{name}__{inner}"
     if wrapped := _WRAPPERS.get(type(estimator).__name__):
         return _argument(getattr(estimator, wrapped))
-    if isinstance(estimator, BaseEarlyStopping):
+    if isinstance(estimator, BaseEarlyStopping) or trains_folds(estimator):
         arguments = inspect.signature(estimator.fit).parameters.values()  # of a subclass, perhaps
         if any(each.name == "groups" or each.kind is each.VAR_KEYWORD for each in arguments):
             return "groups"
