@@ -4,6 +4,8 @@ from . import rules
 from ._display import StoppingDisplay
 from ._estimators.classifier import EarlyStoppingClassifier
 from ._estimators.regressor import EarlyStoppingRegressor
+from ._export.module import to_module
+from ._export.onnx_file import to_onnx
 from ._folds.estimator import EarlyStoppingCV
 from ._mlp import MLP
 from ._preparation.transformer import TablePreparation
@@ -20,6 +22,8 @@ __all__ = [
     "StoppingDisplay",
     "TablePreparation",
     "rules",
+    "to_module",
+    "to_onnx",
 ]
 
 # A pickle names a class by its module, so files can move only if that is the public one.

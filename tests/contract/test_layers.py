@@ -16,7 +16,7 @@ LAYERS = [
     {"_estimators"},
     {"_search"},
     {"_folds"},
-    {"_display"},
+    {"_display", "_export"},
 ]
 #: What the named part must not import, beyond the layers above it.
 BANNED = {

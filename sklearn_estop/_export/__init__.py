@@ -1,0 +1,1 @@
+"""A fitted model as one torch module, or as an ONNX file."""
