@@ -90,6 +90,8 @@ def _traced_rows(X: Any) -> torch.Tensor:
 
 
 def _traced(module: Exported, example: Inputs) -> Any:
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
     rows = torch.export.Dim("n_rows")
     shapes = (map_inputs(lambda _: {0: rows}, example),)
     try:
@@ -106,4 +108,5 @@ def _traced(module: Exported, example: Inputs) -> Any:
             f"torch cannot export the module, {name}; its reason is above. A forward must not "
             "branch on values or on the number of rows, and must use operators that ONNX has."
         ) from error
+    ClearMetadataAndDocStringPass()(written.model)  # stack traces, with this computer's paths
     return written.model_proto

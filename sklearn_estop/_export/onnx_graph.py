@@ -57,10 +57,8 @@ class Graph:
             for ours, theirs in zip(self.outputs, graph.input, strict=True)
         ]
         last = helper.make_node("Identity", [graph.output[0].name], [output_name])
-        for node in graph.node:
-            node.ClearField("metadata_props")  # stack traces, with the paths of this computer
         nodes = [*self.nodes, *joints, *graph.node, last]
-        for field in ("input", "node", "value_info", "metadata_props"):
+        for field in ("input", "node", "value_info"):
             graph.ClearField(field)
         graph.input.extend(self.inputs)
         graph.node.extend(nodes)

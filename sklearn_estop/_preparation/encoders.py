@@ -169,8 +169,9 @@ def calendar_features(days: Array) -> Array:
     """Return the date itself, and its place in the year, the week and the day."""
     xp = library(days)
     year, full_turn = (constant(np.float64(value), days) for value in (365.2425, 2 * np.pi))
-    angles = full_turn * (xp.hstack([days / year, xp.floor(days) / 7, days]) % 1)
-    return xp.round(xp.hstack([days, xp.sin(angles), xp.cos(angles)]) * 1e6) / 1e6
+    turns = xp.concatenate([days / year, xp.floor(days) / 7, days], axis=1) % 1
+    waves = xp.sin(full_turn * turns), xp.cos(full_turn * turns)
+    return xp.round(xp.concatenate([days, *waves], axis=1) * 1e6) / 1e6
 
 
 class CategoryEncoder:

@@ -237,7 +237,9 @@ class TablePreparation(TransformerMixin, BaseEstimator):
 
 
 def _with_calendar(numbers: Array, days: Array | None) -> Array:
-    return numbers if days is None else library(days).hstack([numbers, calendar_features(days)])
+    if days is None:
+        return numbers
+    return library(days).concatenate([numbers, calendar_features(days)], axis=1)
 
 
 def as_sparse(table: Any) -> Any:
