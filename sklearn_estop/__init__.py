@@ -4,6 +4,9 @@ from . import rules
 from ._display import StoppingDisplay
 from ._estimators.classifier import EarlyStoppingClassifier
 from ._estimators.regressor import EarlyStoppingRegressor
+from ._export.module import to_module
+from ._export.onnx_file import to_onnx
+from ._folds.estimator import EarlyStoppingCV
 from ._mlp import MLP
 from ._preparation.transformer import TablePreparation
 from ._search.search import EarlyStoppingSearchCV
@@ -11,6 +14,7 @@ from .rules import StopReason
 
 __all__ = [
     "MLP",
+    "EarlyStoppingCV",
     "EarlyStoppingClassifier",
     "EarlyStoppingRegressor",
     "EarlyStoppingSearchCV",
@@ -18,6 +22,8 @@ __all__ = [
     "StoppingDisplay",
     "TablePreparation",
     "rules",
+    "to_module",
+    "to_onnx",
 ]
 
 # A pickle names a class by its module, so files can move only if that is the public one.
