@@ -24,6 +24,7 @@ from .._warnings import warn
 from ..rules._monitor import as_rules
 from ..rules._rule import is_count, is_number, require
 from ..rules._settings import StopSettings
+from .criterion import check_criterion, read_criterion
 from .fit import Fit
 
 ROUTED = ("module", "criterion", "optimizer", "callbacks")
@@ -103,10 +104,6 @@ _ALLOWED: dict[str, tuple[Callable[[Any], bool], str]] = {
     "module": (
         lambda v: v is None or callable(v),
         "None, or a torch.nn.Module instance, class or factory",
-    ),
-    "criterion": (
-        lambda v: _among(v, None, "module") or callable(v),
-        'None, "module", or a torch loss class, instance or function',
     ),
     "optimizer": (
         lambda v: v is None or callable(v),
@@ -214,6 +211,10 @@ def declared_parameters(kind: type) -> list[str]:
     return [argument.name for argument in arguments if argument.kind != argument.VAR_KEYWORD]
 
 
+def _routed_parameters(estimator: Any) -> dict[str, Any]:
+    return {k: v for k, v in estimator.get_params(deep=False).items() if is_routed(k)}
+
+
 def check_parameters(estimator: Any) -> None:
     declared = declared_parameters(type(estimator))
     for name, value in estimator.get_params(deep=False).items():
@@ -222,6 +223,7 @@ def check_parameters(estimator: Any) -> None:
         if name in _ALLOWED:
             holds, allowed = _ALLOWED[name]
             require(holds(value), name, value, allowed)
+    check_criterion(estimator.criterion, _routed_parameters(estimator), is_classifier(estimator))
     if estimator.resume and estimator.snapshot_dir is None:
         raise ValueError(
             "resume=True needs a folder to keep the run in, but snapshot_dir=None. Set "
@@ -289,15 +291,16 @@ def read_settings(estimator: Any, earlier: Fit | None, may_resume: bool = True) 
         seed = lasting_seed(estimator.snapshot_dir, seed) if is_open and resumes else seed
     if (preprocessor := estimator.preprocessor) == "auto":
         preprocessor = TablePreparation() if has_builtin_module(estimator) else None
+    criterion, routed = read_criterion(estimator.criterion, _routed_parameters(estimator))
     return Settings(
         net=NetSettings(
             module=None if estimator.module is MLP else estimator.module,
-            criterion=estimator.criterion,
+            criterion=criterion,
             optimizer=estimator.optimizer,
             lr=estimator.lr,
             max_epochs=estimator.max_iter,
             callbacks=list(estimator.callbacks or []),
-            routed={k: v for k, v in estimator.get_params(deep=False).items() if is_routed(k)},
+            routed=routed,
         ),
         stop=read_stop_settings(estimator),
         classifies=is_classifier(estimator),

@@ -151,6 +151,7 @@ def _sample(
     y = np.zeros(n_rows, np.float32)
     if not target.is_absent:
         read = target.read(given.y, name, settings.net.has_own_criterion)
+        settings.net.check_y(read, name)
         y = read if given.knows_y else np.zeros(n_rows, np.int8)
     if len(y) != n_rows:
         raise ValueError(

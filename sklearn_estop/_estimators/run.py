@@ -6,7 +6,6 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -25,6 +24,7 @@ from .._training.criteria import kind_of, link_for
 from .._training.files import new_folder
 from .._training.hooks import Hook
 from .._training.loop import Trainer
+from .._training.named_losses import scaling_by_mean
 from .._training.report import Report
 from .._training.resume.identity import Identity
 from .._training.resume.store import RunStore
@@ -143,9 +143,15 @@ def _head(settings: Settings, target: TargetSpec, train: Batches) -> Head:
             "labels" if is_multilabel else "classes", len(classes), shape=shape, is_whole=True
         )
     center, scale, link = None, None, _link(net)
-    if settings.scales_target and issubclass(kind_of(net.criterion), nn.PoissonNLLLoss):
-        mean = targets.standardisation(y, train.weight)[0]
-        center, scale = np.zeros_like(mean), np.where(mean > 0, mean, 1.0)  # counts stay positive
+    if net.criterion == "poisson" and train.knows_y and not (settings.is_chunk or y.any()):
+        raise ValueError(
+            'criterion="poisson" needs a count above 0, but y is 0 in all the training rows. Check '
+            "that it is the right column, or fit on more rows."
+        )
+    if settings.scales_target and (named := net.named_loss):
+        center, scale = named.scaling(y, train.weight)
+    elif settings.scales_target and issubclass(kind_of(net.criterion), nn.PoissonNLLLoss):
+        center, scale = scaling_by_mean(y, train.weight)
     elif settings.scales_target and link is None:  # shares have their scale already
         center, scale = targets.standardisation(y, train.weight)
     head = Head("values", math.prod(target.shape), center, scale, settings.scale_target == "auto")

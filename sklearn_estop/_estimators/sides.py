@@ -39,7 +39,12 @@ def batches_of(settings: Settings, data: Data, side: Sample) -> Batches:
     if not isinstance(side.features, Lazy):
         return _of_arrays(apply.transform(data.preprocessor, side.features, side.rows), side)
     prepare = partial(apply.transform_batch, data.preprocessor)
-    read_y = data.schema.target.reader(may_miss=settings.net.has_own_criterion)
+    read = data.schema.target.reader(may_miss=settings.net.has_own_criterion)
+
+    def read_y(given: Any) -> np.ndarray:
+        settings.net.check_y(y := read(given))
+        return y
+
     if isinstance(side.features, Stream):
         batches: ItemBatches = StreamBatches(side, prepare, read_y, trains=side is data.train)
     else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from numbers import Number
+from typing import TypeVar
 
 from torch import Tensor, nn
 
@@ -18,6 +19,14 @@ _PLAIN = {
     *(nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss),
 }
 _LIBRARIES = "torch.nn.modules.", "transformers.", "peft."
+
+Layer = TypeVar("Layer", bound=type[nn.Module])
+
+
+def declare_plain(kind: Layer) -> Layer:
+    """For our own classes in the folders above this one."""
+    _PLAIN.add(kind)
+    return kind
 
 
 def is_plain(module: object) -> bool:

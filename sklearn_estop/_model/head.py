@@ -66,8 +66,14 @@ class Head:
                 center = scale = None
         return replace(self, center=center, scale=scale, n_outputs=n_outputs, activation=activation)
 
-    def constant(self, y: np.ndarray, weight: np.ndarray | None, n_outputs: int) -> np.ndarray:
-        """Return the logits or values that predict the mean of y, or the shares of its classes."""
+    def constant(
+        self,
+        y: np.ndarray,
+        weight: np.ndarray | None,
+        n_outputs: int,
+        quantile: float | None = None,
+    ) -> np.ndarray:
+        """Return the output that predicts y's mean or `quantile`, or the shares of its classes."""
         if self.by_position:
             weight = None if weight is None else weight[np.nonzero(y >= 0)[0]]
             y = y[y >= 0]
@@ -78,12 +84,15 @@ class Head:
         y = y[:, None] if y.ndim == 1 else y
         if self.kind == "labels" and y.dtype.kind == "f":
             y = y == 1  # some are missing
-        mean = np.average(y, axis=0, weights=weight).astype(np.float64)
+        if quantile is None:
+            mean = np.average(y, axis=0, weights=weight).astype(np.float64)
+        else:
+            mean = np.quantile(y, quantile, 0, weights=weight, method="inverted_cdf").astype(float)
         if self.scale is not None and self.center is not None:
             mean = (mean - self.center) / self.scale
         if self.kind == "labels" or self.link == "sigmoid":
             return special.logit(mean.clip(0.5 / len(y), 1 - 0.5 / len(y)))
-        return mean if self.link is None else np.log(mean.clip(0.5 / len(y)))
+        return mean if self.link is None else np.log(np.where(mean > 0, mean, 0.5 / len(y)))
 
     def read(self, function: Callable[[Tensor], np.ndarray], output: Any) -> np.ndarray:
         """Apply one of the methods below to an output's logits or values."""

@@ -1,4 +1,4 @@
-"""What is known of a criterion, be it a class, an instance or a function."""
+"""What is known of a criterion, be it a name, a class, an instance or a function."""
 
 import inspect
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .._model.head import Head
+from .named_losses import BY_NAME, NamedLoss
 
 BINARY = (nn.BCEWithLogitsLoss, nn.BCELoss, nn.SoftMarginLoss)
 DISTANCES = (nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss)
@@ -45,7 +46,7 @@ class ModuleLoss(nn.Module):
 def kind_of(criterion: Any) -> type:
     """Return the criterion's class, or for one of torch's functions the class that calls it."""
     if isinstance(criterion, str):
-        return ModuleLoss
+        return ModuleLoss if criterion == "module" else BY_NAME.get(criterion, nn.MSELoss)
     if isinstance(criterion, partial):
         return kind_of(criterion.func)
     if inspect.isfunction(criterion):
@@ -55,7 +56,9 @@ def kind_of(criterion: Any) -> type:
 
 def is_own(criterion: Any) -> bool:
     """Whether the user wrote what it computes, be it in a subclass of one of torch's losses."""
-    return not getattr(kind_of(criterion), "forward", is_own).__module__.startswith("torch.")
+    kind = kind_of(criterion)
+    is_torchs = getattr(kind, "forward", is_own).__module__.startswith("torch.")
+    return not (is_torchs or issubclass(kind, NamedLoss))
 
 
 def is_of_any_scale(criterion: Any) -> bool:
@@ -72,6 +75,8 @@ def setting(criterion: Any, name: str) -> Any:
 def link_for(criterion: Any, log_input: bool | None) -> Any:
     """Return the `Head.link` of a regression criterion that takes logits or logarithms."""
     kind = kind_of(criterion)
+    if issubclass(kind, NamedLoss):
+        return kind.link
     if issubclass(kind, nn.PoissonNLLLoss):
         return None if False in (log_input, setting(criterion, "log_input")) else "exp"
     if issubclass(kind, nn.CrossEntropyLoss):

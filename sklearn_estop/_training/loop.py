@@ -118,7 +118,8 @@ class Trainer:
         needs = state.monitor.needs.union(*(hook.needs for hook in self.hooks))
         watching = partial(self._seeds.globally, Purpose.WATCH, own_code=self._own_code)
         with self._seeded(Purpose.WATCH):
-            self._evaluator = Evaluator(state, self._loss, train, needs, self.score, watching)
+            sides = train, self.valid
+            self._evaluator = Evaluator(state, self._loss, *sides, needs, self.score, watching)
             if self.store and self.store.resume(state, self._evaluator, self.callbacks):
                 self._descent = Descent(self.settings, state, train, self._loss, self._seeds)
             else:

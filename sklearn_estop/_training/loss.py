@@ -24,6 +24,7 @@ from .criteria import (
     setting,
     without_reduction,
 )
+from .named_losses import NamedLoss
 from .targets import Targets
 from .units import Units
 
@@ -117,7 +118,11 @@ class Loss:
             return self._over_positions(output, target, weight, training)
         if self.units.judges_own_units:
             return self._in_own_units(output, target, weight) / (self.units.factor or 1.0)
-        return self._reduce(self._predicted(output, training), target, weight)
+        predicted = self._predicted(output, training)
+        if not training and isinstance(self._criterion, NamedLoss) and not target.is_mps:
+            # In float32, one wild target would drown the differences between two checks.
+            predicted, target = predicted.double(), target.double()
+        return self._reduce(predicted, target, weight)
 
     def _over_positions(
         self, output: Any, target: Tensor, weight: Tensor | None, training: bool
@@ -157,7 +162,9 @@ class Loss:
         return self._reduce(self._predicted(output, False), target, weight)
 
     def least(self, y: np.ndarray, weight: np.ndarray | None) -> float:
-        """Return the loss of perfect predictions, which for counts is far from zero."""
+        """Return the part of the loss that training cannot remove, as with counts or outliers."""
+        if isinstance(self._criterion, NamedLoss):
+            return self._criterion.least(y, weight)
         if self._kind is not nn.PoissonNLLLoss or setting(self._criterion, "full"):
             return 0.0
         rows = (y - special.xlogy(y, y.clip(0))).reshape(len(y), -1)
@@ -231,6 +238,12 @@ class Loss:
 
 
 def _refuse_unsuited(kind: type, head: Head) -> None:
+    if issubclass(kind, NamedLoss) and kind.link and head.activation is Activation.POSITIVE:
+        raise ValueError(
+            'Under criterion="poisson" or "gamma" the module returns the logarithm of the '
+            "prediction, but this one ends in a ReLU, softplus or exp, so it could predict nothing "
+            "below 1. Remove that last activation."
+        )
     one_value = head.kind == "values" and head.width == 1
     if issubclass(kind, nn.CrossEntropyLoss | nn.NLLLoss) and (head.kind == "labels" or one_value):
         what = "one value" if one_value else "independent labels"

@@ -23,6 +23,7 @@ from .batches import Batch, Batches
 from .batches.arrays import ArrayBatches
 from .criteria import is_own, kind_of
 from .loss import Loss
+from .named_losses import NamedLoss
 from .optimizers import l2_strength
 from .passes import full_gradient, in_chunks
 from .report import ConstantLoss
@@ -49,16 +50,20 @@ class Evaluator:
         state: TrainState,
         loss: Loss,
         train: Batches,
+        valid: Batches | None,
         needs: Collection[str],
         score: Callable[[], float] | None,
         watching: Callable[[], AbstractContextManager],
     ) -> None:
         self._state, self._net, self._loss, self._train = state, state.net, loss, train
         self._score, self._watching = score, watching
-        self._loss_floor = _untrained_loss(state.net, train)
+        self._least_loss = self._least_valid_loss = loss.least(train.y, train.weight)
+        if valid is not None and valid.knows_y:
+            self._least_valid_loss = loss.least(valid.y, valid.weight)
+        guess, is_exact = _untrained_loss(state.net, train)
         # It stands in for a constant's loss where the items carry y, which is then not known.
-        self._variance = self._loss_floor if type(state.net.criterion_) is nn.MSELoss else None
-        self._least_loss = loss.least(train.y, train.weight)
+        self._constant_estimate = guess if is_exact else None
+        self._loss_floor = guess - self._least_loss * is_exact
         self._is_plain = not state.net.callbacks_ and all(map(is_plain, self._parts))
         self._needs_grad = state.net.inputs_.needs_grad
         if loss.units.is_unknown:
@@ -91,17 +96,18 @@ class Evaluator:
 
     def of_steps(self, tally: Tally) -> Epoch:
         """Begin the record of the steps since the last check, from the optimizer's own weights."""
-        state = self._state
+        state, constant = self._state, self._state.constant_loss
         return Epoch(
             state.epochs_begun,
             train_loss=tally.mean,
             weights_finite=are_finite(self._net.trained_weights()),
             lr=tally.lr,
             least_loss=self._least_loss,
+            least_valid_loss=self._least_valid_loss,
             check=len(state.checks) + 1,
             step=state.steps,
             progress=state.progress,
-            constant_loss=state.constant_loss.loss if state.constant_loss else self._variance,
+            constant_loss=constant.loss if constant else self._constant_estimate,
             is_whole_epoch=False,
         )
 
@@ -167,14 +173,15 @@ class Evaluator:
 
     @torch.no_grad()
     def constant_loss(self, valid: Batches) -> ConstantLoss | None:
-        """Judge always predicting the training mean or median, under torch's criteria."""
+        """Judge always predicting the training mean or quantile, unless the loss is the user's."""
         net, head, y = self._net, self._net.head_, self._train.y
         if is_own(net.criterion_) or not (valid.knows_y and valid.y.shape[1:] == y.shape[1:]):
             return None
         loss = net.new_loss(replace(head, activation=Activation.LOGITS, class_axis=-1))
         targets = ArrayBatches(np.zeros((len(valid.y), 1), np.float32), valid.y, valid.weight)
         targets.bind(InputSpec(torch.float32, net.inputs_.float_dtype, net.inputs_.device), loss)
-        constants = [head.constant(y, self._train.weight, head.n_outputs)]
+        quantile = net.criterion_.quantile if isinstance(net.criterion_, NamedLoss) else None
+        constants = [head.constant(y, self._train.weight, head.n_outputs, quantile)]
         if head.kind == "values" and issubclass(kind_of(net.criterion_), _ROBUST):
             constants.append(head.constant(np.median(y, axis=0)[None], None, head.n_outputs))
 
@@ -241,10 +248,16 @@ def _norm(tensors: Iterable[Tensor]) -> float:
     return math.hypot(*torch.stack(norm_each(listed)).tolist()) if listed else 0.0
 
 
-def _untrained_loss(net: Net, train: Batches) -> float:
-    """Roughly the loss of guessing, so that noise around a good start is not a blow-up."""
+def _untrained_loss(net: Net, train: Batches) -> tuple[float, bool]:
+    """Return roughly the loss of guessing, and whether it is exactly that of the best constant.
+
+    Against it, noise around a good start is not a blow-up.
+    """
     if net.head_.kind != "values" or not net.head_.width:
-        return 1.0
+        return 1.0, False
+    if isinstance(criterion := net.criterion_, NamedLoss):
+        return criterion.of_best_constant(train.y, train.weight), True
     known = np.isfinite(y := train.y)
     variance = float((y if known.all() else np.ma.masked_invalid(y)).var(axis=0).mean())
-    return variance if isinstance(net.criterion_, nn.MSELoss) else max(variance, variance**0.5)
+    guess = variance if isinstance(criterion, nn.MSELoss) else max(variance, variance**0.5)
+    return guess, type(criterion) is nn.MSELoss

@@ -128,7 +128,7 @@ def warn_if_unfinished(
     elif report.reason not in _ASKED_FOR and constant is not None:
         lowest = min(loss for loss in report.history["valid_loss"] if not math.isnan(loss))
         by_chance = min(0.1, 0.01 + 3 / constant.n_rows)  # the lowest of many is a little lucky
-        if constant.loss - lowest < by_chance * abs(constant.loss - checks[-1].least_loss):
+        if constant.loss - lowest < by_chance * abs(constant.loss - checks[-1].least_valid_loss):
             warn(
                 f"{report.message} The model is no better than a constant: its validation loss of "
                 f"{lowest:.4g} is not clearly below the {constant.loss:.4g} of always predicting "

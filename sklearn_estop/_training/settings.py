@@ -5,12 +5,14 @@ from numbers import Number
 from os import PathLike
 from typing import Any, Literal
 
+import numpy as np
 import torch
 
 from .._loading.items import Loading
 from ..rules._auto_patience import Curve
 from ..rules._settings import StopSettings
-from .criteria import is_of_any_scale, is_own
+from .criteria import is_of_any_scale, is_own, kind_of
+from .named_losses import BY_NAME, NamedLoss
 from .optimizers import has_modes
 from .skorch.callbacks import may_steer
 
@@ -33,6 +35,18 @@ class NetSettings:
     @property
     def has_own_criterion(self) -> bool:
         return self.criterion is not None and is_own(self.criterion)
+
+    @property
+    def named_loss(self) -> NamedLoss | None:
+        """Build the criterion, if it is given by a name."""
+        if not (isinstance(self.criterion, str) and self.criterion in BY_NAME):
+            return None
+        quantile = self.routed.get("criterion__quantile")
+        return BY_NAME[self.criterion](*[] if quantile is None else [quantile])
+
+    def check_y(self, y: np.ndarray, name: str = "y") -> None:
+        if issubclass(kind := kind_of(self.criterion), NamedLoss):
+            kind.check(y, name)
 
     def as_params(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "routed"} | self.routed
@@ -86,7 +100,8 @@ class Settings:
         # With their own module, criterion and optimizer, users get what plain torch would give.
         net = self.net
         is_ours = net.module is None or net.optimizer is None
-        return net.criterion is None or (is_ours and is_of_any_scale(net.criterion))
+        is_our_criterion = net.criterion is None or net.named_loss is not None
+        return is_our_criterion or (is_ours and is_of_any_scale(net.criterion))
 
     @property
     def curve(self) -> Curve:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from .._model.head import Head, main_output
 from .criteria import DISTANCES, is_own, kind_of, without_reduction
+from .named_losses import NamedLoss
 
 Judge = Callable[[Any, Tensor], Tensor]
 
@@ -32,7 +33,11 @@ class Units:
         self._counts = issubclass(kind, nn.PoissonNLLLoss)
         one_scale = np.ptp(scale) == 0
         scales_freely = one_scale and kind in (nn.MSELoss, nn.L1Loss)
-        if self._counts or (head.may_drop_scale and not is_default and not scales_freely):
+        if isinstance(criterion, NamedLoss):
+            self._is_distance = criterion.link is None
+            is_alike = one_scale or not criterion.power
+            self.factor = float(scale.flat[0]) ** criterion.power if is_alike else None
+        elif self._counts or (head.may_drop_scale and not is_default and not scales_freely):
             self.judges_own_units = True
             if self._is_distance:  # the loss of an error of one standard deviation
                 error = torch.from_numpy(scale)

@@ -66,7 +66,7 @@ class AutoPatience(Patience):
         # More rows can measure a smaller gain.
         epoch_steps = check.step / check.progress
         share = _SMALL_GAIN * min(1.0, math.sqrt(_LARGE_FROM_STEPS / epoch_steps))
-        size = abs(-bests[-1] - check.least_loss)
+        size = abs(-bests[-1] - check.least_valid_loss)
         margin = max(self.min_delta, share * size)
         while bests[-1] - bests[self._level_from] > margin:
             self._level_from += 1
@@ -84,10 +84,13 @@ class AutoPatience(Patience):
         best, previous = self._checks[self._gained_at - 1], self._checks[-2]
         if best.train_loss is None or check.train_loss is None:
             return None
-        lowest, least = -best.score, check.least_loss
-        has_risen = -check.score > max(lowest + _RISE * abs(lowest - least), -previous.score)
-        bound = min(lowest, best.train_loss - _FALL * abs(best.train_loss - least))
-        if not (has_risen and check.train_loss < bound):
+        scores = best.score, previous.score, check.score
+        lowest, before, now = (-score - check.least_valid_loss for score in scores)
+        trained_then, trained_now = (
+            t - check.least_loss for t in (best.train_loss, check.train_loss)
+        )
+        has_risen = now > max(lowest + _RISE * abs(lowest), before)
+        if not (has_risen and trained_now < min(lowest, trained_then - _FALL * abs(trained_then))):
             return None
         clause = "had not improved for {}, and was rising while the training loss fell"
         return _Cut(self._gained_at, _checks_in(_LEAST_EPOCHS, check), clause)

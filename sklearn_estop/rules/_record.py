@@ -88,8 +88,9 @@ class Epoch:
         The step size when training went on after the last check.
     seconds, elapsed : float
         Time since the last check, and since ``fit`` was called.
-    least_loss : float
-        The training loss of perfect predictions, which is not zero under a Poisson loss.
+    least_loss, least_valid_loss : float
+        The part of the training and of the validation loss that no model removes: the constant
+        term of ``PoissonNLLLoss``, or what outliers add to a named absolute or quantile loss.
     check, step : int
         The checks and the optimizer's steps of this call so far. `check` defaults to `number`.
     progress : float
@@ -121,6 +122,7 @@ class Epoch:
     constant_loss: float | None = None
     is_check: bool = True
     is_whole_epoch: bool = True
+    least_valid_loss: float = 0.0
 
     def __post_init__(self) -> None:
         for name in ("check", "progress"):

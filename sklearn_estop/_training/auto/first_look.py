@@ -13,6 +13,8 @@ from ..._model.probe import Example, probe
 from ..._model.snapshot import leaving_no_trace
 from ..batches import Batches
 from ..criteria import ModuleLoss, is_own
+from ..named_losses import NamedLoss
+from ..robust import fenced
 from ..settings import Settings
 from ..skorch.net import Net
 from .target_form import choose_form
@@ -77,6 +79,10 @@ def _speaks_the_units_of_y(net: Net, train: Batches) -> bool:
         np.concatenate(side).reshape(-1, math.prod(shape)) for side in zip(*alike, strict=True)
     )
     center, scale = (np.broadcast_to(part, shape).ravel() for part in (head.center, head.scale))
+    if isinstance(named := net.criterion_, NamedLoss) and named.quantile is not None:
+        # Outliers would hide which is nearer, and a center far from the mean would look wrong.
+        y = fenced(y, None, 0.5)
+        center = y.mean(axis=0)
     spread = np.where(y.std(axis=0) > 0, y.std(axis=0), scale)
     as_is, scaled = ((values - y) / spread for values in (raw, raw * scale + center))
     to_beat = min(_variance(y / spread), _variance(scaled))

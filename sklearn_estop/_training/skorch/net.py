@@ -23,7 +23,7 @@ from ..._storage.plain import optimizer_state
 from ...rules._record import Stop, StopReason
 from ..auto import defaults
 from ..batches import Batch
-from ..criteria import ModuleLoss
+from ..criteria import kind_of
 from ..loss import Loss, default_criterion, n_outputs_for
 from ..optimizers import build_optimizer, has_modes, load_groups, load_moments
 from ..pinned_norms import norms_in_eval_mode, pin_norms
@@ -79,8 +79,6 @@ class Net(PredictingNet):
         for _, callback in callbacks:  # private functions of skorch's, which each run sets anew
             for name in vars(callback).keys() & {"X_indexing_", "y_indexing_"}:
                 delattr(callback, name)
-        criterion, default = self.criterion_, self._our_criterion()().eval()
-        is_default = type(criterion) is type(default) and vars(criterion) == vars(default)
         routed = self.settings_.routed
         added = {name: value for name, value in vars(self).items() if self.is_added(name)}
         return SavedNet(
@@ -89,7 +87,7 @@ class Net(PredictingNet):
             n_features=self.n_features_,
             n_rows=self.n_rows_,
             batch_size=self.batch_size,
-            criterion=None if is_default and isinstance(self.criterion, str | None) else criterion,
+            criterion=None if self._can_rebuild_criterion() else self.criterion_,
             optimizer=optimizer_state(self.optimizer_, self.weights()),
             callbacks=callbacks,
             optimizer_stand_in=stand_in,
@@ -194,7 +192,16 @@ class Net(PredictingNet):
         return self
 
     def _our_criterion(self) -> type[nn.Module]:
-        return ModuleLoss if isinstance(self.criterion, str) else default_criterion(self.head_)
+        return default_criterion(self.head_) if self.criterion is None else kind_of(self.criterion)
+
+    def _can_rebuild_criterion(self) -> bool:
+        """Then it is not stored, and a pickle names none of our private classes."""
+        if not isinstance(self.criterion, str | None):
+            return False
+        criterion, fresh = self.criterion_, self.settings_.named_loss or self._our_criterion()()
+        if type(criterion) is not type(fresh):
+            return False
+        return vars(criterion) == vars(fresh.train(criterion.training))
 
     def _new_criterion(self, copies: dict[int, Any]) -> Any:
         options = self.get_params_for("criterion")
