@@ -9,8 +9,10 @@ _PARAMETERS = """\
 module : None, or torch.nn.Module class, factory or instance, default=None
     ``None`` is the built-in `MLP`. A class or factory whose signature names ``n_features`` or
     ``n_outputs`` gets them from the data. An instance is deep-copied with its weights.
-criterion : None, "module", or torch loss class, instance or function, default=None
+criterion : None, str, or torch loss class, instance or function, default=None
     By task: cross-entropy on logits, binary cross-entropy for multilabel y, or squared error.
+    The regressor also takes ``"squared_error"``, ``"absolute_error"``, ``"poisson"``, ``"gamma"``
+    and ``"quantile"`` (with ``criterion__quantile``), as scikit-learn's boosting does.
     With ``"module"``, ``forward`` gets y as ``labels``, and returns a dict with ``"loss"``.
 optimizer : None or torch optimizer class, default=None
     ``None`` is AdamW with tuned settings. A class that you name gets torch's own defaults.

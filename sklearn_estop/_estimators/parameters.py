@@ -56,6 +56,7 @@ _FOREIGN = {
     "weight_decay": "optimizer__weight_decay",
     "momentum": "optimizer__momentum",
     "loss": "criterion",
+    "quantile": "criterion__quantile",
     "hidden_layer_sizes": "module__hidden_layer_sizes",
     "activation": "module__activation",
     "dropout": "module__dropout",

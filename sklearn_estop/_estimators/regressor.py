@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils import Tags
 
 from ..rules import Rule
 from .base import BaseEarlyStopping
@@ -22,9 +23,10 @@ class EarlyStoppingRegressor(MultiOutputMixin, RegressorMixin, BaseEarlyStopping
     ----------
     {parameters}
     scale_target : bool or "auto", default="auto"
-        Standardise y while training. ``"auto"`` scales under the default criterion and torch's
-        regression losses, unless the module's output is in the units of y already. Predictions
-        stay in those units, and so do reported losses and `min_delta` where the criterion allows.
+        Standardise y while training. ``"auto"`` scales under the default criterion, a named one
+        and torch's regression losses, unless the module's output is in the units of y already.
+        Predictions stay in those units, and so do reported losses and `min_delta` where the
+        criterion allows.
 
     Attributes
     ----------
@@ -96,3 +98,8 @@ class EarlyStoppingRegressor(MultiOutputMixin, RegressorMixin, BaseEarlyStopping
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the mean R² of the columns of y, where known. The items of X may carry y."""
         return self._score(super().score, X, y, sample_weight)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, name = super().__sklearn_tags__(), self.criterion
+        tags.target_tags.positive_only = isinstance(name, str) and name in ("poisson", "gamma")
+        return tags

@@ -13,6 +13,7 @@ from .._loading.items import is_dead_worker
 from .._own_code import has_own_code
 from ..rules._record import Epoch, Stop, StopReason
 from .auto.first_look import look_at_module
+from .auto.named_start import start_at_the_constant
 from .auto.rare_classes import start_at_the_prior
 from .average import show_training_rows
 from .batches import Batches
@@ -104,6 +105,7 @@ class Trainer:
         with self._seeded(Purpose.BEGIN):
             if not net.head_.n_outputs:
                 start_at_the_prior(net, train)
+                start_at_the_constant(net, train)
             self.callbacks.on_train_begin(state)
             look_at_module(net, train, settings)
         self._loss = loss = net.new_loss()

@@ -60,10 +60,11 @@ class Evaluator:
         self._least_loss = self._least_valid_loss = loss.least(train.y, train.weight)
         if valid is not None and valid.knows_y:
             self._least_valid_loss = loss.least(valid.y, valid.weight)
-        guess, is_exact = _untrained_loss(state.net, train)
+        self._loss_floor, criterion = _untrained_loss(state.net, train), state.net.criterion_
         # It stands in for a constant's loss where the items carry y, which is then not known.
-        self._constant_estimate = guess if is_exact else None
-        self._loss_floor = guess - self._least_loss * is_exact
+        self._constant_estimate = self._loss_floor if type(criterion) is nn.MSELoss else None
+        if isinstance(criterion, NamedLoss) and valid is not None and not valid.knows_y:
+            self._constant_estimate = criterion.of_best_constant(train.y, train.weight)
         self._is_plain = not state.net.callbacks_ and all(map(is_plain, self._parts))
         self._needs_grad = state.net.inputs_.needs_grad
         if loss.units.is_unknown:
@@ -248,16 +249,12 @@ def _norm(tensors: Iterable[Tensor]) -> float:
     return math.hypot(*torch.stack(norm_each(listed)).tolist()) if listed else 0.0
 
 
-def _untrained_loss(net: Net, train: Batches) -> tuple[float, bool]:
-    """Return roughly the loss of guessing, and whether it is exactly that of the best constant.
-
-    Against it, noise around a good start is not a blow-up.
-    """
+def _untrained_loss(net: Net, train: Batches) -> float:
+    """Roughly the loss of guessing, so that noise around a good start is not a blow-up."""
     if net.head_.kind != "values" or not net.head_.width:
-        return 1.0, False
+        return 1.0
     if isinstance(criterion := net.criterion_, NamedLoss):
-        return criterion.of_best_constant(train.y, train.weight), True
+        return float(criterion.scaling(train.y, train.weight)[1].mean() ** criterion.power)
     known = np.isfinite(y := train.y)
     variance = float((y if known.all() else np.ma.masked_invalid(y)).var(axis=0).mean())
-    guess = variance if isinstance(criterion, nn.MSELoss) else max(variance, variance**0.5)
-    return guess, type(criterion) is nn.MSELoss
+    return variance if isinstance(net.criterion_, nn.MSELoss) else max(variance, variance**0.5)

@@ -39,13 +39,9 @@ class NamedLoss(nn.Module):
             return 0.0
         return self._mean(fenced(y, weight, self.quantile), y, weight)
 
-    def best_output(self, y: np.ndarray, weight: Weight) -> np.ndarray:
-        """Return the output that predicts each column's or channel's best constant, unscaled."""
-        center, scale = self.scaling(y, weight)
-        return center if self.link is None else np.log(scale)
-
     def of_best_constant(self, y: np.ndarray, weight: Weight) -> float:
-        return self._mean(self.best_output(y, weight), y, weight)
+        center, scale = self.scaling(y, weight)
+        return self._mean(center if self.link is None else np.log(scale), y, weight)
 
     def _mean(self, output: np.ndarray, y: np.ndarray, weight: Weight) -> float:
         cells = self(*(torch.from_numpy(part.astype(np.float64)) for part in (output, y))).numpy()
