@@ -58,6 +58,7 @@ class Loss:
         self.targets = Targets(criterion, head, inputs)
         self._by_class = class_weights(criterion, head)
         self.is_own = is_own(criterion) and not (is_built_in and issubclass(kind, ADAPTED))
+        self._withstands_outliers = issubclass(kind, NamedLoss) and criterion.quantile is not None
         self._predicted = self._adapter()
         self.units = Units(criterion, head, is_default)
 
@@ -119,9 +120,8 @@ class Loss:
         if self.units.judges_own_units:
             return self._in_own_units(output, target, weight) / (self.units.factor or 1.0)
         predicted = self._predicted(output, training)
-        if not training and isinstance(self._criterion, NamedLoss) and not target.is_mps:
-            # In float32, one wild target would drown the differences between two checks.
-            predicted, target = predicted.double(), target.double()
+        if self._withstands_outliers and target.device.type != "mps":
+            predicted = predicted.double()  # or one wild target would drown all change of the loss
         return self._reduce(predicted, target, weight)
 
     def _over_positions(

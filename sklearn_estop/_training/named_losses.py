@@ -23,6 +23,10 @@ class NamedLoss(nn.Module):
     link: ClassVar[str | None] = None
     quantile: float | None = None
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.reduction = "mean"  # which `Loss` takes; skorch's `loss_scoring` asks for it
+
     @staticmethod
     def check(y: np.ndarray, name: str) -> None:
         """Refuse a y for which the loss is undefined."""
