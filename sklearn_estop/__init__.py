@@ -1,7 +1,7 @@
 """scikit-learn estimators that train any torch module, stop at the right epoch and say why."""
 
 from . import rules
-from ._display import StoppingDisplay
+from ._display.display import StoppingDisplay
 from ._estimators.classifier import EarlyStoppingClassifier
 from ._estimators.regressor import EarlyStoppingRegressor
 from ._folds.estimator import EarlyStoppingCV

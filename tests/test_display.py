@@ -1,5 +1,6 @@
 """StoppingDisplay."""
 
+import pickle
 import sys
 
 import matplotlib.pyplot as plt
@@ -9,12 +10,13 @@ import torch
 from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import make_scorer, mean_absolute_error
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import builtin_classifier, may_not_learn, python
+from support import builtin_classifier, classifier, may_not_learn, python, regressor
 
-from sklearn_estop import EarlyStoppingSearchCV, StoppingDisplay, rules
+from sklearn_estop import EarlyStoppingCV, EarlyStoppingSearchCV, StoppingDisplay, rules
 
 X, y = make_classification(200, n_redundant=0, flip_y=0.3, random_state=0)
 
@@ -34,6 +36,10 @@ def linear(**params):
 
 def lines(ax):
     return {line.get_label(): line for line in ax.lines}
+
+
+def key(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
 def test_shows_the_curves_the_best_epoch_the_window_and_the_reason():
@@ -106,7 +112,7 @@ def test_odd_fits_can_be_drawn():
 
 
 def test_draws_into_given_axes():
-    display = StoppingDisplay.from_estimator(builtin_classifier().fit(X, y))
+    display = StoppingDisplay.from_estimator(linear().fit(X, y))
     figure, (one, *two) = plt.subplots(3)
     assert display.plot(ax=one).axes_ == [one]
     assert display.plot(ax=two).axes_ == two
@@ -135,13 +141,65 @@ def test_from_search_shows_score_against_epochs():
     for asked, metric in ((None, "neg_log_loss"), ("accuracy", "accuracy")):
         ax = StoppingDisplay.from_search(search, score_name=asked).ax_
         points = np.c_[search.cv_results_["mean_n_iter"], search.cv_results_[f"mean_test_{metric}"]]
-        np.testing.assert_array_equal(ax.collections[0].get_offsets(), points)
-        np.testing.assert_array_equal(
-            ax.collections[1].get_offsets()[0], points[search.best_index_]
-        )
-        assert [text.get_text() for text in ax.texts] == ["patience=1", "patience=3", "patience=9"]
+        drawn = [line.get_xydata()[0] for line in ax.lines]
+        np.testing.assert_array_equal(drawn, [*points, points[search.best_index_]])
+        assert key(ax) == ["patience=1", "patience=3", "patience=9", "chosen"]
+        assert ax.get_ylabel() == f"Mean test {metric}"
     with pytest.raises(ValueError, match="score_name must be one of"):
         StoppingDisplay.from_search(search, score_name="f1")
+
+
+@may_not_learn
+def test_candidates_look_different_though_they_end_alike_or_share_a_name():
+    scorers = [lambda *_: 0.0, lambda *_: 1.0]
+    grid = {"min_iter": [0, 1], "tol_patience": [1, 2, 3], "scoring": scorers}
+    halves = [(np.arange(40), np.arange(40, 80))]
+    search = EarlyStoppingSearchCV(classifier(max_iter=1), grid, cv=halves, refit=False)
+    display = StoppingDisplay.from_search(search.fit(X[:, :4], y))
+    drawn = display.ax_.lines[:-1]  # the last marks the chosen one
+    assert len({(line.get_marker(), line.get_color()) for line in drawn}) == 12
+    assert len({(*line.get_xydata()[0], line.get_markersize()) for line in drawn}) == 12
+    assert len(set(display.labels)) == 12
+    assert "min_iter=1, scoring=<lambda> #2" in key(display.ax_)
+    assert display.ax_.get_ylabel() == "Mean test accuracy"
+
+
+@may_not_learn
+@pytest.mark.parametrize(
+    ("params", "target", "labels"),
+    [
+        ({}, y, ["Squared error"]),
+        ({}, np.c_[y, 9 * y], ["Squared error (y standardised)"]),
+        ({"criterion": torch.nn.HuberLoss(), "scoring": "r2"}, y, ["HuberLoss", "Validation\nr2"]),
+        (
+            {"scoring": make_scorer(mean_absolute_error, greater_is_better=False)},
+            y,
+            ["Squared error", "Validation\nneg_mean_absolute_error"],
+        ),
+    ],
+)
+def test_the_axes_name_the_metrics(params, target, labels):
+    fitted = pickle.loads(pickle.dumps(regressor(max_iter=1, **params).fit(X, target)))
+    assert [ax.get_ylabel() for ax in StoppingDisplay.from_estimator(fitted).axes_] == labels
+
+
+def test_a_validated_fit_shows_only_the_tolerances_that_it_came_near():
+    far, near = (builtin_classifier(param_tol=tol).fit(X, y) for tol in (1e-9, 0.01))
+    assert (far.stop_reason_, near.stop_reason_) == ("patience", "patience")
+    assert [ax.get_ylabel() for ax in StoppingDisplay.from_estimator(far).axes_] == [
+        "Cross-entropy"
+    ]
+    assert key(StoppingDisplay.from_estimator(near).axes_[1]) == ["param_tol = 0.01"]
+
+
+def test_each_fold_has_a_curve_with_its_returned_epoch():
+    folds = EarlyStoppingCV(builtin_classifier(patience=2), 2, ensemble=False)
+    ax = StoppingDisplay.from_estimator(make_pipeline(StandardScaler(), folds).fit(X, y)).ax_
+    for number, member in enumerate(folds.estimators_):
+        line = lines(ax)[f"fold {number}: patience"]
+        assert list(line.get_ydata()) == member.history_["valid_loss"]
+        assert line.get_xdata()[line.get_markevery()].tolist() == [member.best_iter_]
+    assert lines(ax)["length for all rows"].get_xdata()[0] == folds.estimator_.n_iter_
 
 
 def test_the_wrong_estimator_is_named():
@@ -170,4 +228,7 @@ def test_it_shows_the_run_and_not_parameters_set_since():
     clf.set_params(scoring="loss", patience=None, tol=0.5, min_delta=9, validation_fraction=None)
     after = StoppingDisplay.from_estimator(clf)
     assert after.patience_window == before.patience_window == (clf.n_iter_ - 5, clf.n_iter_)
-    assert (after.measures["tol"][1], len(after.axes_)) == (1e-7, 3)
+    assert (after.measures["tol"][1], after.axes_[-1].get_ylabel()) == (
+        1e-7,
+        "Validation\naccuracy",
+    )

@@ -56,10 +56,11 @@ class DiskArray:
     def _read(self, first: int, last: int) -> tuple[int, np.ndarray]:
         if not self.is_chunked:
             return first, np.asarray(self._source[first : last + 1])
-        if (start := first - first % self.block_rows) != self._last[0]:
-            self._last = -1, None  # frees it first
-            self._last = start, np.asarray(self._source[start : start + self.block_rows])
-        return self._last
+        held = self._last  # folds in other threads may replace it
+        if (start := first - first % self.block_rows) != held[0]:
+            self._last = held = -1, None  # frees it first
+            self._last = held = start, np.asarray(self._source[start : start + self.block_rows])
+        return held
 
     @property
     def stored_rows(self) -> np.ndarray:

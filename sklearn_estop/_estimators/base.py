@@ -30,6 +30,7 @@ from ..rules import StopReason
 from ..rules._settings import StopSettings
 from . import reading, sklearn_callbacks
 from .fit import ATTRIBUTES, Fit
+from .metric_names import loss_name, score_name
 from .parameters import (
     choose_device,
     declared_parameters,
@@ -109,10 +110,12 @@ class BaseEarlyStopping(BaseEstimator):
             self._publish(refit(run, self._result(), reading.all_rows(settings, data, given)))
         return self
 
-    def _train(self, settings: Settings, earlier: Fit | None, data: reading.Data) -> Run:
+    def _train(
+        self, settings: Settings, earlier: Fit | None, data: reading.Data, label: str = ""
+    ) -> Run:
         """Train on rows that have been read and split, and hold the result."""
         run, takeover = Run(settings, earlier, data), Takeover.of(self)
-        run.train(partial(self._accept, run), self._hooks(run, takeover), self._holding)
+        run.train(partial(self._accept, run), self._hooks(run, takeover, label), self._holding)
         if takeover is None:  # a search warns for each of its candidates
             self._warn_if_unfinished(run)
         return run
@@ -147,8 +150,8 @@ class BaseEarlyStopping(BaseEstimator):
         self._warn_if_unfinished(run)
         return self
 
-    def _hooks(self, run: Run, takeover: Takeover | None) -> list[Hook]:
-        hooks: list[Hook] = [ProgressBar(run.settings.stop.max_iter)] if self.verbose else []
+    def _hooks(self, run: Run, takeover: Takeover | None, label: str) -> list[Hook]:
+        hooks: list[Hook] = [ProgressBar(run.settings.stop.max_iter, label)] if self.verbose else []
         if sklearn_callbacks.callbacks_of(self):
             hooks.append(sklearn_callbacks.SklearnCallbacks(self, run, self._holding))
         return [*hooks, takeover.watch(run)] if takeover else hooks
@@ -162,7 +165,13 @@ class BaseEarlyStopping(BaseEstimator):
         state = run.state
         is_interrupted = state.stop is not None and state.stop.reason is StopReason.INTERRUPTED
         if not (self._fitted and is_interrupted and not state.epochs and len(state.checks) == 1):
-            self._publish(fit)
+            self._publish(self._with_metric_names(run, fit))
+
+    def _with_metric_names(self, run: Run, fit: Fit) -> Fit:
+        assert fit.report is not None
+        loss = loss_name(run.settings.net.criterion, run.state.net)
+        report = replace(fit.report, loss_name=loss, score_name=score_name(run.settings.scoring))
+        return replace(fit, report=report)
 
     def _publish(self, fit: Fit) -> None:
         """Swap a fit in by one assignment, so that the estimator never mixes two."""

@@ -11,7 +11,9 @@ from scipy import special
 from sklearn.pipeline import Pipeline
 
 from .._data import positions
-from .._loading.items import Items
+from .._data.features import count_rows, take_unread
+from .._data.lazy import Lazy
+from .._loading.items import Items, Loading
 from .._loading.sources import as_source
 from .._loading.stream import Stream
 from .._model.model import Answer, Model
@@ -34,13 +36,14 @@ class Ensemble:
     def answers(self, X: Any, in_order: bool = True) -> Answers:
         first, models = self.first, self._models
         if isinstance(self._estimators[0], Pipeline):
-            inputs = (through_earlier_steps(each, X) for each in self._estimators)
+            inputs = (through_earlier_steps(each, _own_copy(X)) for each in self._estimators)
             return (
                 model.answers(x, in_order=in_order) for model, x in zip(models, inputs, strict=True)
             )
         source: Any = as_source(X, first.loading, has_pairs=first.schema.has_pairs)
         if not isinstance(source, Items | Stream):
-            return (model.answers(X) for model in models)
+            features = first.read(source)
+            return (model.answer_rows(features, protect=True) for model in models)
         first.answers(X, in_order=in_order)  # reads nothing yet, but refuses a shuffled stream
         # Items are read once: that is slow, and may give another draw each time.
         copies = tee(source.batches(first.predictor.inputs.chunk_rows), len(models))
@@ -90,3 +93,9 @@ class Ensemble:
         cells = result.reshape(*result.shape[: len(self.target.shape) + 1], -1)
         is_ragged = self.target.is_ragged
         return self.target.in_rows(result, ~np.isnan(cells).all(axis=-1)) if is_ragged else result
+
+
+def _own_copy(X: Any) -> Any:
+    """A step may work in place, and the next model needs X as it was."""
+    source = as_source(X, Loading())
+    return X if isinstance(source, Lazy) else take_unread(source, np.arange(count_rows(source)))

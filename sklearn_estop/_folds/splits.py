@@ -86,6 +86,10 @@ def _balance(
     """Give each unit, the largest first, to the fold that has least of its stratum, then of all."""
     order = generator.permutation(len(sizes))
     order = order[np.lexsort((-sizes[order], strata[order]))]
+    folds = np.empty(len(sizes), int)
+    if sizes.max() == 1:  # then that is taking turns
+        folds[order] = np.arange(len(order)) % n_folds
+        return folds
     loads, dealt = [(0, 0, fold) for fold in range(n_folds)], []
     for stratum in np.split(sizes[order], np.flatnonzero(np.diff(strata[order])) + 1):
         loads = sorted((0, total, fold) for _, total, fold in loads)
@@ -93,7 +97,6 @@ def _balance(
             own, total, fold = loads[0]
             heapq.heapreplace(loads, (own + size, total + size, fold))
             dealt.append(fold)
-    folds = np.empty(len(sizes), int)
     folds[order] = dealt
     return folds
 

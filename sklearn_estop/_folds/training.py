@@ -14,10 +14,12 @@ from .._data.sample import Sample
 from .._data.split import read_groups
 from .._data.targets import read_weights
 from .._estimators import reading
+from .._estimators.fit import Fit
 from .._estimators.given import look_at
 from .._estimators.parameters import read_settings
 from .._estimators.reading import Data
 from .._estimators.refit import Recipe
+from .._estimators.run import Run
 from .._estimators.scoring import true_codes
 from .._loading.items import Loading
 from .._loading.sources import given_y, subset
@@ -71,24 +73,20 @@ class Problem:
     def fit_fold(self, number: int, split: Split) -> Trained:
         with held_back() as warnings:
             estimator, settings, data = self._set_up(number + 1, split.train, split.valid)
-            run = final_step(estimator)._train(settings, None, data)
-            seeds, may_draw = (
-                Seeds(settings.seed, settings.device),
-                isinstance(data.train.features, Lazy),
-            )
-            with seeds.without_lock(Purpose.READ) if may_draw else nullcontext():
-                tested = self._test(estimator, split.test)
+            run = final_step(estimator)._train(settings, None, data, f"fold {number}: ")
+            tested = self._test(estimator, run, split)
         return Trained(estimator, Curve.of(run), Recipe.of(run), *tested, warnings)
 
     def fit_all(self, recipe: Recipe, epochs: float) -> Any:
         live = self.data.train.without_weightless_rows()
         rows = np.arange(len(live.y)) if live.rows is None else live.rows
         estimator, settings, data = self._set_up(0, rows, None)
-        final = final_step(estimator)
-        run = recipe.train(settings, data, epochs, final._publish)
-        if not final.__sklearn_is_fitted__():
+        final, results = final_step(estimator), list[Fit]()
+        run = recipe.train(settings, data, epochs, results.append)
+        if not results:
             assert run.state.stop is not None
             raise run.state.why_unusable(run.state.stop)
+        final._accept(run, results[0])
         final._warn_if_unfinished(run)
         if final.stop_reason_ is not StopReason.DIVERGED and final.n_iter_ < epochs:
             warn(f"The fit on all rows was to last {epochs:g} epochs. {final.stop_message_}")
@@ -135,11 +133,19 @@ class Problem:
         weight = None if self.weight is None else self.weight[rows]
         return self.data.train.subset(rows).own_X, y, weight
 
-    def _test(self, estimator: Any, rows: np.ndarray) -> tuple[Any, Any]:
+    def _test(self, estimator: Any, run: Run, split: Split) -> tuple[Any, Any]:
+        """Return the values or probabilities of the test rows, and their y as numbers."""
         if self.data.schema.target.is_absent:  # the module may return nothing but its loss
             return None, None
-        (X, y, _), alone = self._rows(rows), Ensemble([estimator])
-        answers = [list(each) for each in alone.answers(X)]
+        alone, valid = Ensemble([estimator]), run.data.valid
+        assert valid is not None
+        assert run._valid is not None
+        has_items = isinstance(valid.features, Lazy)
+        if not has_items and len(split.valid) == len(split.test):  # they are prepared already
+            return alone.mean([alone.first.answer_inputs(run._valid.source)]), valid.y
+        (X, y, _), seeds = self._rows(split.test), Seeds(run.settings.seed, run.settings.device)
+        with seeds.without_lock(Purpose.READ) if has_items else nullcontext():
+            answers = [list(each) for each in alone.answers(X)]
         return alone.mean(answers), true_codes(alone.first, answers[0], y)
 
 

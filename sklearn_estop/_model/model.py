@@ -89,12 +89,18 @@ class Model:
                     "matched to them. Pass its dataset, or set shuffle=False and drop_last=False."
                 )
             return self.answer_batches(X)
+        return self.answer_rows(self.read(X, wide))
+
+    def read(self, X: Any, wide: bool = True) -> Any:
+        """Check rows that are no items, and return them as the preprocessor takes them."""
         n_rows, width = count_rows(X), self.predictor.head.width
         if wide:
             what = f"A result of {n_rows:,} rows and {width:,} columns"
             require_room(2 * 8 * n_rows * width, what, "Predict a part of the rows at a time.")
-        features = apply.read_like(self.schema, self.preprocessor, X)
-        return self.answer_inputs(apply.transform(self.preprocessor, features, protect=False))
+        return apply.read_like(self.schema, self.preprocessor, X)
+
+    def answer_rows(self, features: Any, protect: bool = False) -> Iterator[Answer]:
+        return self.answer_inputs(apply.transform(self.preprocessor, features, protect=protect))
 
     def answer_inputs(self, inputs: Any) -> Iterator[Answer]:
         return (Answer(main_output(output)) for output in self.predictor.outputs(inputs))

@@ -44,6 +44,8 @@ class Report:
     measures: dict[str, tuple[list[float], float]]
     initial_grad_norm: float | None
     snapshot_path: str | None
+    loss_name: str = "Loss"
+    score_name: str = "score"
 
 
 class ConstantLoss(NamedTuple):

@@ -1,12 +1,17 @@
 """The `verbose` progress bar."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
 from sklearn.datasets import make_classification
 from skorch.callbacks import Callback
 from support import builtin_classifier
+from tqdm import tqdm
+
+from sklearn_estop import EarlyStoppingCV
+from sklearn_estop._estimators import progress_bar
 
 X, y = make_classification(200, flip_y=0.3, random_state=0)
 
@@ -74,3 +79,12 @@ def test_the_bar_shows_the_run_and_not_parameters_set_since(capsys):
     clf = builtin_classifier(verbose=1, scoring=change)
     assert clf.fit(X, y).n_iter_ == 6
     assert last_bar(capsys.readouterr()).endswith("best epoch 1, patience left 0")
+
+
+@pytest.mark.parametrize("options", [{}, {"check_every": 2, "scoring": "neg_log_loss"}])
+def test_the_patience_stays_visible_in_80_columns(capsys, monkeypatch, options):
+    monkeypatch.setattr(progress_bar, "_tqdm", lambda: partial(tqdm, ncols=79, mininterval=0))
+    EarlyStoppingCV(builtin_classifier(verbose=1, patience=2, **options), 2).fit(X, y)
+    shown = [line.strip() for line in re.split("[\r\n]", capsys.readouterr().err) if "," in line]
+    assert {line[:7] for line in shown} == {"fold 0:", "fold 1:"}
+    assert all(re.search(r"(valid|score) -?[\d.]+,.* patience left \d$", line) for line in shown)

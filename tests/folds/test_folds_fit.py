@@ -17,7 +17,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from support import (
     At,
     Flow,
@@ -139,6 +139,16 @@ def test_a_pipeline_takes_what_its_first_step_takes():
     assert EarlyStoppingCV(pipeline, 2).fit(texts, LABELS).oof_score_ > 0.9
 
 
+@pytest.mark.parametrize("in_pipeline", [False, True])
+def test_a_step_that_works_in_place_spoils_no_other_model(in_pipeline):
+    def predictions(scaler):
+        last = regressor(max_iter=1, preprocessor=None if in_pipeline else scaler)
+        estimator = make_pipeline(scaler, last) if in_pipeline else last
+        return EarlyStoppingCV(estimator, 2).fit(X + 5, y).predict(X + 5)
+
+    np.testing.assert_array_equal(*(predictions(StandardScaler(copy=c)) for c in (True, False)))
+
+
 def test_items_are_read_once_for_all_models_and_a_stream_only_for_predicting():
     fitted, items = folds().fit(X, y), Pairs(X, y)
     np.testing.assert_allclose(fitted.predict(items), fitted.predict(X), atol=1e-6)
@@ -252,7 +262,8 @@ def test_a_pickle_names_only_public_classes():
     frame = pd.DataFrame({"a": X[:, 0], "b": np.array(list("xyz"))[LABELS]})
     pipeline = make_pipeline("passthrough", builtin_regressor(min_delta=9, patience=1))
     fitted = EarlyStoppingCV(pipeline, 2, ensemble=False).fit(frame, y)
-    assert b"sklearn_estop._" not in (stored := pickle.dumps(fitted))
+    stored = pickle.dumps(fitted)
+    assert b"sklearn_estop._" not in stored
     loaded = pickle.loads(stored)
     np.testing.assert_array_equal(loaded.predict(frame), fitted.predict(frame))
     assert loaded.feature_names_in_.tolist() == ["a", "b"]

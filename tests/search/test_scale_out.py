@@ -1,24 +1,39 @@
-"""Searches give the serial results in threads, in processes and on a Dask cluster."""
+"""Searches and folds give the serial results in threads, in processes and on a Dask cluster."""
 
 import os
 from functools import partial
 from unittest import mock
 
 import joblib
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from distributed import Client, LocalCluster
 from joblib.externals.loky import get_reusable_executor
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import NOISY_LABELS, NOISY_X, assert_same_results, may_not_learn, patient_classifier
+from support import (
+    NOISY_LABELS,
+    NOISY_X,
+    assert_same_results,
+    builtin_classifier,
+    may_not_learn,
+    patient_classifier,
+)
 
-from sklearn_estop import EarlyStoppingSearchCV
+from sklearn_estop import EarlyStoppingCV, EarlyStoppingSearchCV
 
 X, LABELS = NOISY_X, NOISY_LABELS
-pytestmark = [pytest.mark.parametrize("kind", [EarlyStoppingSearchCV, GridSearchCV]), may_not_learn]
+pytestmark = may_not_learn
+
+
+@pytest.fixture(params=[EarlyStoppingSearchCV, GridSearchCV])
+def kind(request):
+    return request.param
 
 
 def search(kind, scoring="neg_log_loss", **options):
@@ -88,6 +103,19 @@ def test_a_dask_cluster_gives_the_serial_results(kind, client):
     for name, expected in search(kind).cv_results_.items():
         if name.endswith(("_test_score", "_iter", "_reason")):
             assert found[name.replace("score", "loss")].tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("backend", ["threading", "loky", "dask"])
+def test_folds_give_the_serial_results_and_warnings(backend, request):
+    request.getfixturevalue("client" if backend == "dask" else "processes")
+    frame = pd.DataFrame(X).assign(level=np.array(list("abc"))[np.arange(len(X)) % 3])
+    estimator, found = builtin_classifier(max_iter=2, module__dropout=0.2), []
+    for n_jobs in (1, 2):
+        with joblib.parallel_config(backend), pytest.warns(ConvergenceWarning) as caught:
+            folds = EarlyStoppingCV(estimator, 3, n_jobs=n_jobs).fit(frame, LABELS)
+        told = [str(each.message) for each in caught if each.category is ConvergenceWarning]
+        found.append((folds.oof_prediction_, folds.predict_proba(frame), told))
+    np.testing.assert_equal(*found)
 
 
 def test_the_results_survive_the_death_of_a_worker(kind, client, tmp_path):

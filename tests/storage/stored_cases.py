@@ -21,6 +21,7 @@ from torch import nn
 from sklearn_estop import (
     MLP,
     EarlyStoppingClassifier,
+    EarlyStoppingCV,
     EarlyStoppingRegressor,
     EarlyStoppingSearchCV,
     StoppingDisplay,
@@ -136,6 +137,7 @@ NEW_IN_FORMAT_2 = {
         NUMBERS[:, None],
         np.where(NUMBERS > 0.9, -100, NUMBERS > 0),
     ),
+    "folds": (EarlyStoppingCV(EarlyStoppingClassifier(**_BUILT_IN), 2), NUMBERS, LABELS),
     "steps": (EarlyStoppingRegressor(check_every=2, **_BUILT_IN), NUMBERS, VALUES),
     "items": (
         EarlyStoppingRegressor(nn.Conv1d(1, 2, 1), collate_fn=np.stack, **_STOPS),
@@ -160,6 +162,10 @@ def observe(name, fitted):
     if name == "preparation":
         return {"outputs": fitted.transform(X[:3]).tolist()}
     seen = {"outputs": getattr(fitted, "predict_proba", fitted.predict)(X)[:12].tolist()}
+    if name == "folds":  # each of its models is stored as the other cases are
+        names = ["n_iter_", "best_iter_", "stop_reason_", "oof_prediction_", "oof_score_"]
+        seen |= {key: getattr(fitted, key) for key in [*names, "classes_", "n_features_in_"]}
+        return json.loads(json.dumps(seen, default=np.ndarray.tolist))
     if name == "search":
         seen["stop_reasons"] = fitted.cv_results_["split0_stop_reason"].tolist()
         fitted = fitted.best_estimator_

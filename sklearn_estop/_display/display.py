@@ -1,21 +1,27 @@
-"""Plots of where a fit stopped, and of what each candidate of a search spent."""
+"""Plots of where a fit or its folds stopped, and of what each candidate of a search spent."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from sklearn.pipeline import Pipeline
+from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from ._estimators.base import BaseEarlyStopping
-from .rules import StopReason
+from .._estimators import metric_names
+from .._estimators.base import BaseEarlyStopping
+from .._folds.estimator import EarlyStoppingCV
+from .._search.grouping import final_step
+from .._training.report import Report
+from ..rules import StopReason
+from .candidates import differences, draw_candidates, joined
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_LABELS = 12
+# A measure whose last few values lay within this factor of its tolerance might have reached it.
+_NEAR, _LAST_FEW = 100, 5
+_MOST_FOLDS_NAMED = 10
 
 
 class StoppingDisplay:
@@ -39,6 +45,8 @@ class StoppingDisplay:
         By the name of a tolerance: its measure over the last rows of `history`, and its value.
     best_step : int, optional
         With it, the axis shows ``history["step"]``, as it must where checks are not epochs.
+    loss_name, score_name : str, optional
+        For the axes.
 
     Attributes
     ----------
@@ -47,8 +55,11 @@ class StoppingDisplay:
     ax_ : matplotlib.axes.Axes
         The first panel.
     axes_ : list of matplotlib.axes.Axes
-        The panels: the losses, then any scorer's values, then any convergence measures.
+        The panels: the losses, then any scorer's values, then the convergence measures if a
+        tolerance could have ended the fit.
     """
+
+    _width = 6.4
 
     def __init__(
         self,
@@ -59,6 +70,8 @@ class StoppingDisplay:
         patience_window: tuple[int, int] | None = None,
         measures: Mapping[str, tuple[Sequence[float], float]] | None = None,
         best_step: int | None = None,
+        loss_name: str = "Loss",
+        score_name: str = "score",
     ) -> None:
         self.history = history
         self.best_iter = best_iter
@@ -66,10 +79,14 @@ class StoppingDisplay:
         self.patience_window = patience_window
         self.measures = measures or {}
         self.best_step = best_step
+        self.loss_name = loss_name
+        self.score_name = score_name
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
-        """Plot a fit.
+    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> "StoppingDisplay":
+        """Plot a fit, or the folds of an `EarlyStoppingCV`.
+
+        A display of folds keeps one display for each, not yet drawn, as ``folds``.
 
         Parameters
         ----------
@@ -78,18 +95,26 @@ class StoppingDisplay:
         ax : Axes or sequence of Axes, optional
             As in `plot`.
         """
-        fitted = _last_step(estimator)
+        fitted = final_step(estimator)
         while hasattr(fitted, "best_estimator_"):
-            fitted = _last_step(fitted.best_estimator_)
+            fitted = final_step(fitted.best_estimator_)
+        if isinstance(fitted, EarlyStoppingCV):
+            check_is_fitted(fitted)
+            reports = [_report(member) for member in fitted.estimators_]
+            by_step = any(map(_goes_by_step, reports))
+            length = _report(fitted.estimator_).n_iter if hasattr(fitted, "estimator_") else None
+            return _FoldsDisplay([cls._of(each, by_step) for each in reports], length).plot(ax=ax)
         if not isinstance(fitted, BaseEarlyStopping):
             raise TypeError(
-                "from_estimator needs an EarlyStoppingClassifier or EarlyStoppingRegressor, alone, "
-                f"last in a Pipeline or refitted by a search; got {type(fitted).__name__}."
+                "from_estimator needs an EarlyStoppingClassifier, EarlyStoppingRegressor or "
+                "EarlyStoppingCV, alone, last in a Pipeline or refitted by a search; got "
+                f"{type(fitted).__name__}."
             )
-        report = fitted._result().report
-        assert report is not None
-        history, epochs = dict(report.history), report.history["epoch"]
-        by_step = epochs != list(range(1, len(epochs) + 1)) and report.best_step is not None
+        return cls._of(report := _report(fitted), _goes_by_step(report)).plot(ax=ax)
+
+    @classmethod
+    def _of(cls, report: Report, by_step: bool) -> Self:
+        history = dict(report.history)
         places = [0, *history["step" if by_step else "epoch"]]
         if not report.scored:
             history.pop("valid_score", None)  # it only mirrors valid_loss
@@ -104,7 +129,9 @@ class StoppingDisplay:
                 for name, (values, tolerance) in report.measures.items()
                 if any(0 < value < math.inf for value in values)  # all that a log axis can show
             },
-        ).plot(ax=ax)
+            loss_name=report.loss_name,
+            score_name=report.score_name,
+        )
 
     @staticmethod
     def from_search(
@@ -123,7 +150,7 @@ class StoppingDisplay:
         ax : Axes, optional
             Where to draw. By default a new figure.
         """
-        search = _last_step(search)
+        search = final_step(search)
         check_is_fitted(search)
         results = getattr(search, "cv_results_", {})
         if "mean_n_iter" not in results:
@@ -139,9 +166,9 @@ class StoppingDisplay:
         return _SearchDisplay(
             n_iter=results["mean_n_iter"],
             scores=results[f"mean_test_{score_name}"],
-            labels=_labels(results["params"]),
+            params=results["params"],
             best_index=getattr(search, "best_index_", None),
-            score_name=score_name,
+            score_name=_only_metric(search) if names == ["score"] else score_name,
         ).plot(ax=ax)
 
     def plot(self, ax: Any = None) -> Self:
@@ -163,7 +190,7 @@ class StoppingDisplay:
             _, ax = plt.subplots(
                 len(panels),
                 sharex=True,
-                figsize=(6.4, 1.9 + 1.9 * len(panels)),
+                figsize=(self._width, 1.9 + 1.9 * len(panels)),
                 height_ratios=[3] + [2] * (len(panels) - 1),
                 layout="constrained",
             )
@@ -188,7 +215,20 @@ class StoppingDisplay:
         panels = [self._draw_losses]
         if "valid_score" in self.history:
             panels.append(self._draw_scores)
-        return [*panels, self._draw_measures] if self.measures else panels
+        return [*panels, self._draw_measures] if self._telling_measures() else panels
+
+    def _telling_measures(self) -> dict[str, tuple[Sequence[float], float]]:
+        """With validation, patience ends most fits long before a tolerance could."""
+
+        def came_near(values: Sequence[float], tolerance: float) -> bool:
+            last = [value for value in values if not math.isnan(value)][-_LAST_FEW:]
+            return bool(last and np.median(last) < _NEAR * tolerance)
+
+        return {
+            name: measure
+            for name, measure in self.measures.items()
+            if "valid_loss" not in self.history or name == self.stop_reason or came_near(*measure)
+        }
 
     def _draw_losses(self, ax: "Axes") -> None:
         names = {"train_loss": "training", "valid_loss": "validation"}
@@ -197,23 +237,20 @@ class StoppingDisplay:
         }
         for label, curve in curves.items():
             self._draw_curve(ax, curve, label=label)
-        losses = np.concatenate(list(curves.values()))
-        losses = losses[np.isfinite(losses)]
-        if losses.size and 0 < 30 * losses.min() < losses.max():
-            ax.set_yscale("log")
+        _scale_to_losses(ax)
         self._mark_stop(ax)
         title = f"Stopped after {self._unit} {self.history[self._unit][-1]}: {self.stop_reason}"
         ax.set_title(title, parse_math=False)
-        ax.set_ylabel("Loss")
+        ax.set_ylabel(self.loss_name, parse_math=False)
         ax.legend()
 
     def _draw_scores(self, ax: "Axes") -> None:
         self._draw_curve(ax, self.history["valid_score"], color="C1")
         self._mark_stop(ax)
-        ax.set_ylabel("Validation score")
+        ax.set_ylabel(f"Validation\n{self.score_name}", parse_math=False)
 
     def _draw_measures(self, ax: "Axes") -> None:
-        for index, (name, (values, tolerance)) in enumerate(self.measures.items()):
+        for index, (name, (values, tolerance)) in enumerate(self._telling_measures().items()):
             color = f"C{index + 2}"
             self._draw_curve(ax, values, color=color, label=f"{name} = {tolerance:g}")
             ax.axhline(tolerance, color=color, linestyle="--", linewidth=1)
@@ -225,28 +262,75 @@ class StoppingDisplay:
         places = self.history[self._unit][-len(values) :]
         ax.plot(places, values, marker="." if len(values) < 15 else "", **style)
 
+    @property
+    def _best(self) -> int:
+        return self.best_iter if self.best_step is None else self.best_step
+
     def _mark_stop(self, ax: "Axes") -> None:
-        best = self.best_iter if self.best_step is None else self.best_step
+        best = self._best
         ax.axvline(best, color="0.2", linestyle=":", label=f"returned: {self._unit} {best}")
         if self.patience_window is not None:
             ax.axvspan(*self.patience_window, color="0.5", alpha=0.15, lw=0, label="patience")
 
 
+class _FoldsDisplay(StoppingDisplay):
+    """`length` is the epochs of the model on all rows, if there is one."""
+
+    _width = 8.0
+
+    def __init__(self, folds: list[StoppingDisplay], length: int | None) -> None:
+        self.folds = folds
+        self.length = length
+
+    @property
+    def _unit(self) -> str:
+        return self.folds[0]._unit
+
+    def _panels(self) -> list[Any]:
+        return [self._draw_losses] + [self._draw_scores] * ("valid_score" in self.folds[0].history)
+
+    def _draw_losses(self, ax: "Axes") -> None:
+        self._draw_folds(ax, "valid_loss")
+        _scale_to_losses(ax)
+        ax.plot([], [], "o", color="0.3", label=f"returned {self._unit}")
+        chosen = f": all rows trained to epoch {self.length}" * (self.length is not None)
+        ax.set_title(f"Validation of {len(self.folds)} folds{chosen}")
+        ax.set_ylabel(self.folds[0].loss_name, parse_math=False)
+        legend = ax.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small", frameon=False)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+
+    def _draw_scores(self, ax: "Axes") -> None:
+        self._draw_folds(ax, "valid_score")
+        ax.set_ylabel(self.folds[0].score_name, parse_math=False)
+
+    def _draw_folds(self, ax: "Axes", column: str) -> None:
+        for number, fold in enumerate(self.folds):
+            places, values = fold.history[self._unit], fold.history[column]
+            label = f"fold {number}: {fold.stop_reason}" * (len(self.folds) <= _MOST_FOLDS_NAMED)
+            best = [at for at, place in enumerate(places) if place == fold._best]
+            ax.plot(places, values, "o-", markevery=best, linewidth=1.2, label=label)
+        if self.length is not None and self._unit == "epoch":
+            ax.axvline(self.length, color="0.2", linestyle=":", label="length for all rows")
+
+
 class _SearchDisplay(StoppingDisplay):
     _x_label = "Mean epochs run"
+    _width = 8.0
 
     def __init__(
         self,
         *,
         n_iter: np.ndarray,
         scores: np.ndarray,
-        labels: list[str],
+        params: Sequence[Mapping[str, Any]],
         best_index: int | None,
         score_name: str,
     ) -> None:
         self.n_iter = n_iter
         self.scores = scores
-        self.labels = labels
+        self._differences = differences(params)
+        self.labels = joined(self._differences, len(params))
         self.best_index = best_index
         self.score_name = score_name
 
@@ -254,47 +338,31 @@ class _SearchDisplay(StoppingDisplay):
         return [self._draw_candidates]
 
     def _draw_candidates(self, ax: "Axes") -> None:
-        points = list(zip(self.n_iter, self.scores, strict=True))
-        chosen = [] if self.best_index is None else [self.best_index]
-        ax.scatter(self.n_iter, self.scores, label="candidates")
-        for index in chosen:
-            ax.scatter(*points[index], s=160, marker="*", color="C1", label="chosen")
-        labels = defaultdict(list)  # candidates that ended alike share a point
-        for index in range(len(points)) if len(points) <= _MOST_LABELS else chosen:
-            labels[points[index]].append(self.labels[index])
-        for rank, point in enumerate(sorted(labels)):
-            above = rank % 2 == 0  # neighbours take turns, so that their labels do not collide
-            ax.annotate(
-                "\n".join(labels[point]),
-                point,
-                xytext=(0, 8 if above else -8),
-                textcoords="offset points",
-                ha="center",
-                va="bottom" if above else "top",
-                fontsize="small",
-                parse_math=False,
-            )
-        ax.margins(0.15)
+        draw_candidates(ax, np.c_[self.n_iter, self.scores], self._differences, self.best_index)
         ax.set_ylabel(f"Mean test {self.score_name}", parse_math=False)
-        ax.legend()
+        if self.best_index is not None and (chosen := self.labels[self.best_index]):
+            ax.set_title(f"Chosen: {chosen}", parse_math=False, wrap=True)
 
 
-def _last_step(estimator: Any) -> Any:
-    return _last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
+def _report(estimator: Any) -> Report:
+    report = final_step(estimator)._result().report
+    assert report is not None
+    return report
 
 
-def _labels(candidates: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Name each candidate by the parameters in which it differs from another."""
+def _goes_by_step(report: Report) -> bool:
+    epochs = report.history["epoch"]
+    return epochs != list(range(1, len(epochs) + 1)) and report.best_step is not None
 
-    def varies(name: str) -> bool:
-        return len({repr(params.get(name, ...)) for params in candidates}) > 1
 
-    varying = set(filter(varies, set().union(*candidates)))
-    return [
-        ", ".join(
-            f"{name.rpartition('__')[2]}={getattr(value, '__name__', value)}"
-            for name, value in params.items()
-            if name in varying
-        )
-        for params in candidates
-    ]
+def _scale_to_losses(ax: "Axes") -> None:
+    losses = np.concatenate([line.get_ydata() for line in ax.lines if line.get_linestyle() == "-"])
+    losses = losses[np.isfinite(losses)]
+    if losses.size and 0 < 30 * losses.min() < losses.max():
+        ax.set_yscale("log")
+
+
+def _only_metric(search: Any) -> str:
+    if search.scoring is None:
+        return "accuracy" if is_classifier(search) else "R²"
+    return metric_names.score_name(search.scoring)

@@ -1,0 +1,1 @@
+"""`StoppingDisplay`: the plots of a fit, of folds and of a search."""
