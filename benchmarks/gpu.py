@@ -29,7 +29,11 @@ def to_the_end(loop, *case):
 def main():
     cases = {
         "50-128-128-5, batch 128": (dense(50, 128, 128, 5), *data((50,), 5), 128),
-        "784-2048-2048-10, batch 1024": (dense(784, 2048, 2048, 10), *data((784,), 10, 50_000), 1024),
+        "784-2048-2048-10, batch 1024": (
+            dense(784, 2048, 2048, 10),
+            *data((784,), 10, 50_000),
+            1024,
+        ),
         "own forward": (UserNet(50, 5), *data((50,), 5), 128),
         "small CNN": (SmallCNN(), *data((1, 28, 28), 10), 128),
         "small LSTM": (SmallLSTM(), *data((20, 8), 3), 128),

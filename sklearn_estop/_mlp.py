@@ -1,7 +1,8 @@
 """The built-in module."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -36,7 +37,15 @@ class MLP(nn.Module):
         ``"identity"``, or a module class such as ``torch.nn.ELU``.
     dropout : float in [0, 1), default=0.0
         Applied after each hidden layer.
+
+    Attributes
+    ----------
+    trend : Tensor of shape (3, n_outputs)
+        Only where a regressor has found a linear trend, which is then the last of the inputs. The
+        output is ``trend[0] + trend[1] * that input + trend[2] * the layers' output``.
     """
+
+    trend: Tensor
 
     class GatedLinear(nn.Linear):
         """A linear layer with a learnt factor for each input. Nested, for a public path."""
@@ -81,4 +90,17 @@ class MLP(nn.Module):
         return getattr(self.layers[0], "gates", None)
 
     def forward(self, X: Tensor) -> Tensor:
-        return self.layers(X.flatten(1))
+        X = X.flatten(1)
+        if not hasattr(self, "trend"):
+            return self.layers(X)
+        return torch.addcmul(self.line(X), self.trend[2], self.layers(X))
+
+    def line(self, X: Tensor) -> Tensor:
+        """The part of the output that comes straight from the last inputs, under a `trend`."""
+        return torch.addcmul(self.trend[0], self.trend[1], X[:, -self.trend.shape[1] :])
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """As torch's, and a new module takes on the `trend` of a fitted one."""
+        if "trend" in state_dict and not hasattr(self, "trend"):
+            self.register_buffer("trend", state_dict["trend"].to(self.layers[-1].bias, copy=True))
+        return super().load_state_dict(state_dict, *args, **kwargs)

@@ -290,19 +290,21 @@ def read_settings(estimator: Any, earlier: Fit | None, may_resume: bool = True) 
     if not isinstance(seed, int | np.integer):
         is_open, seed = seed is None, check_random_state(seed).randint(2**31)
         seed = lasting_seed(estimator.snapshot_dir, seed) if is_open and resumes else seed
-    if (preprocessor := estimator.preprocessor) == "auto":
-        preprocessor = TablePreparation() if has_builtin_module(estimator) else None
     criterion, routed = read_criterion(estimator.criterion, _routed_parameters(estimator))
+    net = NetSettings(
+        module=None if estimator.module is MLP else estimator.module,
+        criterion=criterion,
+        optimizer=estimator.optimizer,
+        lr=estimator.lr,
+        max_epochs=estimator.max_iter,
+        callbacks=list(estimator.callbacks or []),
+        routed=routed,
+    )
+    if (preprocessor := estimator.preprocessor) == "auto":
+        trend = net.takes_a_trend and estimator.augment is None and not is_classifier(estimator)
+        preprocessor = TablePreparation(trend=trend) if has_builtin_module(estimator) else None
     return Settings(
-        net=NetSettings(
-            module=None if estimator.module is MLP else estimator.module,
-            criterion=criterion,
-            optimizer=estimator.optimizer,
-            lr=estimator.lr,
-            max_epochs=estimator.max_iter,
-            callbacks=list(estimator.callbacks or []),
-            routed=routed,
-        ),
+        net=net,
         stop=read_stop_settings(estimator),
         classifies=is_classifier(estimator),
         seed=int(seed),

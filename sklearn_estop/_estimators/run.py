@@ -19,6 +19,7 @@ from .._model.predictor import Predictor
 from .._own_code import has_own_code
 from .._preparation import apply
 from .._preparation.seeding import seed_parameters
+from .._training.auto.trend_start import build_on_the_trend
 from .._training.batches import Batches
 from .._training.criteria import kind_of, link_for
 from .._training.files import new_folder
@@ -64,6 +65,7 @@ class Run:
                     net = _new_net(settings, data.schema.target, self._train, shown)
                 else:
                     net = _go_on(settings, earlier)
+            build_on_the_trend(net, self._train, apply.trend_of(data.preprocessor))
         report = None if earlier is None else earlier.report
         self.state = TrainState(net, monitor, valid is not None, report, settings.started)
         self._store = None

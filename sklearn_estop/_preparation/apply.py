@@ -28,6 +28,7 @@ from .._data.target_spec import TargetSpec
 from .._memory import has_room
 from .prepared import Prepared
 from .transformer import TablePreparation
+from .trend import Trend
 
 ROWS_TO_FIT_ON = 20_000
 _MOST_CELLS_KEPT_CONDENSED = 2**23
@@ -59,6 +60,10 @@ def read_like(schema: Schema, preprocessor: Any, X: Any, name: str = "X") -> Any
 def is_users(preprocessor: Any) -> bool:
     """Whether the preprocessor takes X and y as the user gave them, as a subclass of ours does."""
     return preprocessor is not None and type(preprocessor) is not TablePreparation
+
+
+def trend_of(preprocessor: Any) -> Trend | None:
+    return preprocessor._trend if type(preprocessor) is TablePreparation else None
 
 
 def fit_transform(

@@ -214,12 +214,12 @@ class CategoryEncoder:
         return [by_fold[cross_fit.folds, codes[at]] for (at, _), by_fold in pairs]
 
     def condense(
-        self, table: Table, cross_fit: CrossFit | None
+        self, codes: list[np.ndarray], n_rows: int, cross_fit: CrossFit | None
     ) -> tuple[list[np.ndarray], np.ndarray]:
         """Return the outputs, with one zero in place of all indicators, and which these are."""
         if not self.codes:
-            return [], np.empty((table.shape[0], 0), np.int32)
-        codes, zeros = self.read(table), np.zeros(table.shape[0], np.float32)
+            return [], np.empty((n_rows, 0), np.int32)
+        zeros = np.zeros(n_rows, np.float32)
         places = side_by_side(self.places(codes), "int32")
         return [zeros, *self.target_means(codes, cross_fit)], places
 
@@ -227,11 +227,12 @@ class CategoryEncoder:
         """Count the outputs that each condensed column stands for."""
         return [self.width, *[1] * len(self.means)] if self.codes else []
 
-    def set_indicators(self, repeated: np.ndarray, places: np.ndarray) -> None:
-        """Set them in place, in rows that end in this encoder's outputs."""
+    def set_indicators(self, repeated: np.ndarray, places: np.ndarray, n_after: int) -> None:
+        """Set them in place, in rows that end in this encoder's outputs and `n_after` others."""
         if self.codes:
             row_width = repeated.shape[1]
-            firsts = np.arange(row_width - self.width - len(self.means), repeated.size, row_width)
+            first = row_width - self.width - len(self.means) - n_after
+            firsts = np.arange(first, repeated.size, row_width)
             is_seen = places < self.width
             repeated.put((places + firsts[:, None])[is_seen], 1)
 

@@ -25,8 +25,9 @@ from .column_kinds import Kind, is_word, kind_of
 from .encoders import CategoryEncoder, NumberEncoder, calendar_features, calendar_names
 from .prepared import Parts, Prepared, Rows
 from .target_means import CrossFit
+from .trend import Trend, find_trend, may_have_trend
 
-_ENCODERS = {"numbers_": NumberEncoder, "categories_": CategoryEncoder}
+_ENCODERS = {"numbers_": NumberEncoder, "categories_": CategoryEncoder, "_trend": Trend}
 
 
 class TablePreparation(TransformerMixin, BaseEstimator):
@@ -39,6 +40,9 @@ class TablePreparation(TransformerMixin, BaseEstimator):
     ----------
     drop_constant : bool, default=True
         Leave out columns that never vary. Turn it off when fitting on a part of the rows.
+    trend : bool, default=False
+        Where a ridge regression explains most of a y of floats, add its prediction as the last
+        column. It needs `drop_constant`. The regressor turns it on for the built-in module.
 
     Attributes
     ----------
@@ -50,9 +54,12 @@ class TablePreparation(TransformerMixin, BaseEstimator):
 
     # The fields of X's `Layout`. A preparation stored in format 1 does not know them.
     _layout: dict[str, Any] | None = None
+    trend = False
+    _trend: Trend | None = None
 
-    def __init__(self, drop_constant: bool = True) -> None:
+    def __init__(self, drop_constant: bool = True, trend: bool = False) -> None:
         self.drop_constant = drop_constant
+        self.trend = trend
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the columns' kinds, scales and levels.
@@ -90,7 +97,8 @@ class TablePreparation(TransformerMixin, BaseEstimator):
         if self.sparse_scale_ is None:
             numbers, dates = ([names[at] for at in self.positions_[k]] for k in ("number", "date"))
             numeric = self.numbers_.names([*numbers, *calendar_names(dates)])
-            names = _distinct([*numeric, *self.categories_.names(names)] or ["constant"])
+            trend = [f"trend{at}" for at in range(self._n_trends())]
+            names = _distinct([*numeric, *self.categories_.names(names), *trend] or ["constant"])
         return np.array(names, dtype=object)
 
     def _names_in(self, given: Any) -> list[str]:
@@ -132,6 +140,7 @@ class TablePreparation(TransformerMixin, BaseEstimator):
         If `table` is a sample of the rows, `blocks` yields them all.
         """
         self.n_features_in_ = table.shape[1]
+        self.__dict__.pop("_trend", None)
         if sparse.issparse(table):
             self.sparse_scale_ = MaxAbsScaler().fit(table.astype(np.float64)).scale_
             return None
@@ -145,7 +154,14 @@ class TablePreparation(TransformerMixin, BaseEstimator):
         self.categories_ = CategoryEncoder(self.positions_[Kind.CATEGORY])
         cross_fit = self.categories_.fit(table, y)
         self.sparse_scale_ = None
+        if self.trend and self.drop_constant and may_have_trend(y := np.asarray(y)):
+            n_codes = [len(codes) + 2 for codes in self.categories_.codes.values()]
+            if trend := find_trend(numbers[:], self.categories_.read(table), n_codes, y):
+                self._trend = trend
         return cross_fit
+
+    def _n_trends(self) -> int:
+        return 0 if self._trend is None else len(self._trend.error)
 
     def _fit_lazily(self, table: Any, y: Any) -> Any:
         """As `fit_transform`, but a `Table` gives a `Prepared`."""
@@ -165,6 +181,7 @@ class TablePreparation(TransformerMixin, BaseEstimator):
         self, table: Table, rows: np.ndarray | None = None, cross_fit: CrossFit | None = None
     ) -> Prepared:
         source, repeats = view(table, rows), self.numbers_.repeats() + self.categories_.repeats()
+        repeats += [1] * self._n_trends()
         return Prepared(
             (source.shape[0], sum(repeats) or 1),
             partial(self._condense, source, cross_fit),
@@ -175,9 +192,13 @@ class TablePreparation(TransformerMixin, BaseEstimator):
     def _condense(self, source: Any, cross_fit: CrossFit | None, rows: Rows) -> Parts:
         table = source[rows]
         cross_fit = cross_fit and replace(cross_fit, folds=cross_fit.folds[rows])
-        categories, places = self.categories_.condense(table, cross_fit)
-        parts = [*self.numbers_.condense(self._numbers(table)), *categories]
+        numbers, codes = self._numbers(table), self.categories_.read(table)
+        categories, places = self.categories_.condense(codes, len(numbers), cross_fit)
+        parts = [*self.numbers_.condense(numbers), *categories, *self._trends(numbers, codes)]
         return [side_by_side(parts, "float32"), places]
+
+    def _trends(self, numbers: Array, codes: list[Array]) -> list[Array]:
+        return [] if self._trend is None else self._trend.predict(numbers, codes)
 
     def _expand(self, repeats: list[int], condensed: Parts) -> np.ndarray:
         outputs, places = condensed
@@ -186,14 +207,14 @@ class TablePreparation(TransformerMixin, BaseEstimator):
         outputs = outputs.repeat(repeats, axis=1) if max(repeats) > 1 else outputs.copy()
         if (copies := outputs[:, self.numbers_.ramp_span]).size:
             self.numbers_.make_ramps(torch.from_numpy(copies))
-        self.categories_.set_indicators(outputs, places)
+        self.categories_.set_indicators(outputs, places, self._n_trends())
         return outputs
 
     def _of_tensors(self, numbers: Tensor, days: Tensor | None, codes: list[Tensor]) -> Tensor:
         """Condense and expand at once, for an export. `codes` is as `categories_.read` gives it."""
-        parts, span = [], self.numbers_.ramp_span
+        parts, span, numbers = [], self.numbers_.ramp_span, _with_calendar(numbers, days)
         if repeats := self.numbers_.repeats():
-            condensed = self.numbers_.condense(_with_calendar(numbers, days))
+            condensed = self.numbers_.condense(numbers)
             sources = np.arange(len(repeats)).repeat(repeats)
             copy = partial(columns_at, side_by_side(condensed, "float32"))
             ramps = [self.numbers_.make_ramps(copy(sources[span]))] if sources[span].size else []
@@ -203,6 +224,7 @@ class TablePreparation(TransformerMixin, BaseEstimator):
             indicators = numbers.new_zeros(numbers.shape[0], width + 1, dtype=torch.float32)
             parts.append(indicators.scatter(1, places, 1.0)[:, :width])
             parts += self.categories_.target_means(codes)
+        parts += self._trends(numbers, codes)
         return side_by_side(parts or [numbers.new_zeros(numbers.shape[0], 1)], "float32")
 
     def _numbers(self, table: Table) -> np.ndarray:

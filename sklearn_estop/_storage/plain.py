@@ -58,6 +58,8 @@ def module_from_plain(stored: Any) -> nn.Module:
     vars(layer).update(stored["attributes"])
     for name, (values, trained) in stored["weights"].items():
         layer.register_parameter(name, nn.Parameter(from_plain(values), trained))
+    for name, values in stored["buffers"].items():
+        layer.register_buffer(name, from_plain(values))
     for name, child in stored["layers"].items():
         layer.add_module(name, module_from_plain(child))
     return layer
@@ -73,6 +75,7 @@ def _describe(layer: nn.Module) -> dict[str, Any]:
         "class": type(layer).__name__,
         "attributes": {k: v for k, v in vars(layer).items() if not k.startswith("_")},
         "weights": {name: (to_plain(weight), weight.requires_grad) for name, weight in weights},
+        "buffers": to_plain(dict(layer.named_buffers(recurse=False))),
         "layers": {name: _describe(child) for name, child in layer.named_children()},
     }
 

@@ -11,6 +11,7 @@ import torch
 
 from .._loading.items import is_dead_worker
 from .._own_code import has_own_code
+from .._threads import one_thread
 from ..rules._record import Epoch, Stop, StopReason
 from .auto.first_look import look_at_module
 from .auto.named_start import start_at_the_constant
@@ -29,7 +30,6 @@ from .settings import Settings
 from .skorch.hook import SkorchCallbacks
 from .skorch.net import CallbackStop
 from .state import OpenEpoch, TrainState
-from .threads import one_thread
 
 _INTERRUPTED = Stop(StopReason.INTERRUPTED, "it was interrupted")
 _DEAD_WORKER = (

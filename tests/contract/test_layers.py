@@ -7,7 +7,7 @@ from importlib.util import resolve_name
 from support import ROOT
 
 LAYERS = [
-    {"rules", "_memory", "_own_code", "_warnings"},
+    {"rules", "_memory", "_own_code", "_threads", "_warnings"},
     {"_mlp", "_data"},
     {"_storage", "_fast", "_loading"},
     {"_preparation"},
