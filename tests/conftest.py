@@ -1,6 +1,8 @@
+import gc
 import os
 
 import matplotlib
+import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
@@ -18,3 +20,19 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 matplotlib.use("agg")
 # The tests run in several processes, which would otherwise fight over the cores.
 torch.set_num_threads(1)
+
+
+def pytest_configure(config):
+    # A library that was installed without bytecode is compiled as a test imports it.
+    for warning in (":SyntaxWarning", "invalid escape sequence:DeprecationWarning"):
+        config.addinivalue_line("filterwarnings", f"ignore:{warning}:.*site-packages")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through all that has been imported
+
+
+@pytest.fixture(autouse=True)
+def _seed_torch():
+    """A module that a test builds has the same weights, whichever tests ran before."""
+    torch.default_generator.manual_seed(0)
