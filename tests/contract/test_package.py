@@ -1,49 +1,51 @@
-"""The built wheel, and what it declares."""
+"""The package as pip builds and installs it, and what it declares."""
 
 import re
-import shutil
+import subprocess
 import tomllib
-import zipfile
 
 from support import ROOT, TESTS, python
 
-MAIN_JOB = """
-import runpy, sys
-import sklearn_estop
-assert sklearn_estop.__file__.startswith(sys.argv[1]), sklearn_estop.__file__
-runpy.run_path(sys.argv[2])
-"""
-# An editable install would find a folder of the checkout that the wheel lacks.
-OPEN_STORED = """
-import sys, pytest
+# An editable install would find a folder of the checkout that the wheel lacks. The test that is
+# left out starts an interpreter of its own, which would run the checkout.
+USE_INSTALLED = """
+import runpy, sys, pytest
+installed, example, tests = sys.argv[1:]
 sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in repr(finder).lower()]
 import sklearn_estop
-assert sklearn_estop.__file__.startswith(sys.argv[1]), sklearn_estop.__file__
-sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", sys.argv[2]]))
+assert sklearn_estop.__file__.startswith(installed), sklearn_estop.__file__
+runpy.run_path(example)
+sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "-k", "not before_the_package", tests]))
 """
 
 
-def test_the_wheel_is_complete_runs_outside_the_checkout_and_opens_every_format(tmp_path):
-    # Built from a copy, so that no stale build folder can supply a file.
-    source, installed = tmp_path / "source", tmp_path / "installed"
-    shutil.copytree(ROOT / "sklearn_estop", source / "sklearn_estop")
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, source)
-    python("-m", "build", "--wheel", "--no-isolation", cwd=source)
-    (wheel,) = source.glob("dist/*.whl")
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(installed)
+def commit_the_checkout(repository):
+    """Git leaves out what it ignores, so no stale build folder can supply a file."""
+    subprocess.run(["git", "init", "--quiet", repository], check=True)
+    git = ["git", f"--git-dir={repository / '.git'}", f"--work-tree={ROOT}"]
+    author = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    for command in (["add", "--all"], [*author, "commit", "--no-gpg-sign", "-qm", "Install me"]):
+        subprocess.run([*git, *command], cwd=ROOT, check=True)
 
-    def modules(root):
-        return {path.relative_to(root) for path in root.glob("sklearn_estop/**/*.py")}
 
-    assert modules(installed) == modules(source)
-    assert (installed / "sklearn_estop/py.typed").exists()
-    assert list(installed.glob("*.dist-info/licenses/LICENSE"))
-    output = python("-c", MAIN_JOB, installed, ROOT / "examples/quick_start.py", cwd=installed)
+def modules(root):
+    return {path.relative_to(root) for path in root.glob("sklearn_estop/**/*.py")}
+
+
+def test_an_install_from_a_git_url_is_complete_runs_and_opens_every_format(tmp_path):
+    repository, installed = tmp_path / "repository", tmp_path / "installed"
+    commit_the_checkout(repository)
+    offline = "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"
+    python("-m", "pip", "install", *offline, "--target", installed, f"git+{repository.as_uri()}")
+
+    assert modules(installed) == modules(ROOT)
+    package, metadata = sorted(installed.iterdir())
+    assert (package / "py.typed").exists()
+    assert (metadata / "licenses/LICENSE").exists()
+    files = ROOT / "examples/quick_start.py", TESTS / "storage/test_stored_formats.py"
+    output = python("-c", USE_INSTALLED, installed, *files, cwd=installed)
     assert "Test accuracy" in output
-    stored = TESTS / "storage/test_stored_formats.py"
-    assert " passed" in python("-c", OPEN_STORED, installed, stored, cwd=installed)
+    assert " passed" in output
 
 
 def test_the_lower_bounds_are_the_recorded_versions():
