@@ -26,6 +26,8 @@ from sklearn_estop._training.step import Step
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
+# Looking for garbage among the libraries' objects takes much of a short script's time.
+_COLLECT_SELDOM = "import atexit, gc; gc.set_threshold(200_000); atexit.register(gc.freeze)\n"
 
 #: Independent of the tuned defaults, with every rule off but the budget.
 PINNED = {
@@ -136,6 +138,8 @@ def builtin_classifier(**params):
 
 def python(*arguments, cwd=TESTS):
     """Run a new interpreter, and return what it printed."""
+    if arguments[0] == "-c":
+        arguments = "-c", _COLLECT_SELDOM + arguments[1], *arguments[2:]
     done = subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
