@@ -2,6 +2,7 @@
 
 import multiprocessing
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -134,6 +135,10 @@ def _reporting_deaths(loader: DataLoader) -> Iterator[Collated]:
     except (ConnectionError, EOFError, FileNotFoundError) as error:  # while it handed a batch over
         time.sleep(_SECONDS_TO_DIE)  # torch raises on a signal, which must not come later
         raise RuntimeError(f"{_DEATH} unknown) exited unexpectedly") from error
+    except Exception as error:
+        if not is_dead_worker(error):  # torch's frames would keep the workers alive with the error
+            traceback.clear_frames(error.__traceback__)
+        raise
 
 
 def _start_method() -> str:

@@ -1,5 +1,6 @@
 """Items of unequal size, and what goes wrong in reading items."""
 
+import multiprocessing
 import os
 import pickle
 from collections import UserDict
@@ -147,7 +148,6 @@ def spoiling_later(flag, spoil):
 
 
 def after_two_epochs(flag):
-
     return [At(2, lambda net: flag.touch())]
 
 
@@ -169,6 +169,15 @@ def test_a_bad_item_is_named_and_the_best_weights_stay(tmp_path, spoil, message,
         model.fit(Subset(Pairs(X, LABELS, spoiling_later(flag, spoil)), range(80)))
     assert (model.stop_reason_, model.n_iter_) == ("error", 2)
     assert state_of(model.module_) == state_of(classifier(max_iter=2).fit(X, LABELS).module_)
+
+
+def test_an_error_that_is_kept_keeps_no_worker_alive(tmp_path):
+    flag, before = tmp_path / "flag", {*multiprocessing.active_children()}
+    model = classifier(callbacks=after_two_epochs(flag), num_workers=1)
+    with pytest.raises(RuntimeError) as kept:
+        model.fit(Pairs(X, LABELS, spoiling_later(flag, unreadable)), X_val=X, y_val=LABELS)
+    assert {*multiprocessing.active_children()} <= before
+    kept.match("truncated file")
 
 
 def test_a_worker_that_dies_is_named_and_the_best_weights_stay(tmp_path):
