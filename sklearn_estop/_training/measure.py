@@ -134,7 +134,9 @@ class Evaluator:
     def validate(self, epoch: Epoch, valid: Batches, observed: bool = True) -> Epoch:
         """Add the validation figures of the weights that the net holds now."""
         self._net.set_mode(training=False)
-        loss, score = self.mean_loss(valid, observed=observed), None
+        # A random transform in the items draws alike at each check, or luck would pick the best.
+        with self._watching() if valid.has_own_code else nullcontext():
+            loss, score = self.mean_loss(valid, observed=observed), None
         if self._score is not None:
             with self._watching(), self._untraced():
                 score = self._score() if epoch.weights_finite and math.isfinite(loss) else math.nan

@@ -17,6 +17,7 @@ from skorch.callbacks import EpochScoring
 from skorch.helper import SliceDataset
 from support import (
     Pairs,
+    Watched,
     assert_same_fit,
     classes,
     classifier,
@@ -171,8 +172,17 @@ def test_one_integer_reproduces_a_random_dataset_whatever_watches(num_workers):
     ]
     assert fits[0].loss_curve_ == fits[1].loss_curve_
     assert states() == before
-    frozen = make(lr=0.0).fit(Pairs(X, LABELS, jitter)).history_["valid_loss"]
-    assert abs(frozen[0] - frozen[1]) > 1e-4, "the same draws in each epoch"
+
+
+@pytest.mark.parametrize("num_workers", [0, 2])
+@pytest.mark.parametrize("draw", [np.random.rand, random.random, lambda: float(torch.rand(()))])
+def test_a_random_dataset_draws_afresh_to_train_and_alike_to_validate(draw, num_workers):
+    calls, noise = [], Pairs(X, VALUES, lambda row, x, y: (np.full_like(x, draw()), y))
+    model = regressor(Watched(nn.Linear(4, 1), calls.append), lr=0.0, max_iter=3)
+    model.set_params(num_workers=num_workers, micro_batch_size=8).fit(noise)
+    drawn = torch.cat([x[:, 0] for training, x in calls if training])
+    assert len(drawn.unique()) == len(drawn) == 3 * 60
+    assert {*model.validation_scores_} == {model.best_validation_score_}
 
 
 def test_workers_give_the_same_fit():
