@@ -13,6 +13,7 @@ from skorch.callbacks import Callback
 from .._estimators.base import BaseEarlyStopping
 from .._estimators.parameters import check_parameters, read_stop_settings
 from .._estimators.sklearn_callbacks import only_shows_progress
+from .._training.skorch.callbacks import classes_of
 from ..rules._settings import StopSettings
 
 STOP_PARAMETERS = {field.name for field in fields(StopSettings)} - {"max_time"}
@@ -81,13 +82,11 @@ def _depends_on_fit_bounds(kind: type[Callback]) -> bool:
     return acts_at_end or issubclass(kind, builtin.LoadInitState)  # reads what other fits wrote
 
 
-def _callback_classes(final: BaseEarlyStopping) -> Iterator[type[Callback]]:
+def _callback_classes(final: BaseEarlyStopping) -> list[type[Callback]]:
     params = final.get_params(deep=False)
-    listed = [item[1] if isinstance(item, tuple | list) else item for item in final.callbacks or ()]
-    for item in listed + [v for k, v in params.items() if k.startswith("callbacks__")]:
-        kind = item if isinstance(item, type) else type(item)
-        if issubclass(kind, Callback):
-            yield kind
+    routed = [(name, value) for name, value in params.items() if name.startswith("callbacks__")]
+    kinds = classes_of([*(final.callbacks or ()), *routed])
+    return [kind for kind in kinds if issubclass(kind, Callback)]
 
 
 def _identity(value: Any) -> Hashable:

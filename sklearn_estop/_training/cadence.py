@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 
+from torch import nn
+
 from .auto.defaults import count_weights
 from .batches import Batches
 from .settings import Settings
-from .skorch.callbacks import may_edit_weights
-from .skorch.net import Net
 
 # A validation row costs a third of a training row, so checks add a seventh to training at most.
 _TRAINED_ROWS_PER_VALIDATED = 2.5
@@ -40,17 +40,21 @@ class Cadence:
 
 
 def choose_cadence(
-    settings: Settings, net: Net, train: Batches, valid: Batches | None, epoch_steps: int
+    settings: Settings,
+    module: nn.Module,
+    train: Batches,
+    valid: Batches | None,
+    epoch_steps: int,
+    may_edit: bool,
 ) -> Cadence:
     if not isinstance(settings.check_every, str):
         return Cadence(epoch_steps, every=int(settings.check_every))
     # A callback may put a constraint on the weights, which holds only at the end of an epoch.
-    may_edit = any(may_edit_weights(callback) for _, callback in net.callbacks_)
     if valid is None or may_edit:
         return Cadence(epoch_steps)
     most = min(
         len(train) / (_TRAINED_ROWS_PER_VALIDATED * len(valid)),
-        len(train) * count_weights(net.module_) / _LEAST_WORK,
+        len(train) * count_weights(module) / _LEAST_WORK,
         epoch_steps / _LEAST_STEPS,
         _MOST_CHECKS,
     )

@@ -111,7 +111,10 @@ class Trainer:
             side.bind(net.inputs_, loss)
         self._descent = Descent(settings, state, train, loss, self._seeds)
         self._one_thread = self._descent.wants_one_thread
-        state.cadence = choose_cadence(settings, net, train, self.valid, self._descent.epoch_steps)
+        epoch_steps = self._descent.epoch_steps
+        state.cadence = choose_cadence(
+            settings, net.module_, train, self.valid, epoch_steps, self.callbacks.may_edit
+        )
 
     def _start_or_resume(self) -> None:
         state, train = self.state, self.train
@@ -129,9 +132,9 @@ class Trainer:
         if state.open_epoch is not None:
             for hook in self.hooks:
                 hook.on_epoch_begin(state)
-        if state.open_epoch is not None and state.stop is None:
-            with self._seeded(Purpose.TRAIN):
-                self._descent.skip(len(state.open_epoch.tally))
+            if state.stop is None:
+                with self._seeded(Purpose.TRAIN):
+                    self._descent.skip(len(state.open_epoch.tally))
 
     def _measure_start(self) -> None:
         """Score the starting weights on today's validation rows, and keep them."""

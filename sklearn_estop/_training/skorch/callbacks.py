@@ -77,12 +77,16 @@ def steers_steps(callback: Callback) -> bool:
     return is_scheduler or any(listens(callback, hook, True) for hook in BATCH_HOOKS)
 
 
-def may_steer(callbacks: list[Any]) -> bool:
-    """Whether any may change the course of training later on. They are as the user gave them."""
+def classes_of(callbacks: list[Any]) -> list[type]:
+    """They are as the user gave them: each an instance or a class, perhaps after a name."""
     items = (item[1] if isinstance(item, tuple | list) else item for item in callbacks)
-    kinds = (item if isinstance(item, type) else type(item) for item in items)
+    return [item if isinstance(item, type) else type(item) for item in items]
+
+
+def may_steer(callbacks: list[Any]) -> bool:
+    """Whether any of the user's callbacks may change the course of training later on."""
     steering = builtin.LRScheduler, builtin.ParamMapper
-    return any(issubclass(kind, steering) or not _is_builtin(kind) for kind in kinds)
+    return any(issubclass(k, steering) or not _is_builtin(k) for k in classes_of(callbacks))
 
 
 def may_edit_weights(callback: Callback) -> bool:

@@ -30,6 +30,7 @@ class SkorchCallbacks:
         self._lent_history = lent_history
         self._validated: Snapshot | None = None
         self._lowest: dict[str, float] = {}
+        self.may_edit = False  # whether any may edit the weights, once training has begun
 
     def on_train_begin(self, state: TrainState) -> None:
         net = state.net
