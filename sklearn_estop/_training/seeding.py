@@ -15,7 +15,7 @@ from joblib import parallel_config
 from joblib.parallel import get_active_backend
 
 
-class _Generators:
+class _Lending:
     """Dropout and initialisers draw from the global generators, which threads share."""
 
     def __init__(self) -> None:
@@ -23,9 +23,9 @@ class _Generators:
         self.borrowers, self.give_back = 0, ExitStack()
 
 
-_GLOBAL = _Generators()
+_LENDING = _Lending()
 if hasattr(os, "register_at_fork"):  # a child has none of the threads that could hold the lock
-    os.register_at_fork(after_in_child=lambda: vars(_GLOBAL).update(vars(_Generators())))
+    os.register_at_fork(after_in_child=lambda: vars(_LENDING).update(vars(_Lending())))
 
 
 class Purpose(IntEnum):
@@ -57,7 +57,7 @@ class Seeds:
     @contextmanager
     def globally(self, purpose: Purpose, epoch: int = 0, own_code: bool = True) -> Iterator[None]:
         """Seed torch's generators for a while, and around the user's `own_code` the others too."""
-        with _GLOBAL.lock, ExitStack() as undo:
+        with _LENDING.lock, ExitStack() as undo:
             self._seed_generators(self.number(purpose, epoch), own_code, undo.callback)
             with _jobs_in_this_thread() if own_code else nullcontext():
                 yield
@@ -65,18 +65,18 @@ class Seeds:
     @contextmanager
     def without_lock(self, purpose: Purpose) -> Iterator[None]:
         """Seed all the generators for code that may wait for fits in other threads."""
-        with _GLOBAL.lock, ExitStack() as unused:
-            undo = unused if _GLOBAL.borrowers else _GLOBAL.give_back
+        with _LENDING.lock, ExitStack() as unused:
+            undo = unused if _LENDING.borrowers else _LENDING.give_back
             self._seed_generators(self.number(purpose), True, undo.callback)
             unused.pop_all()
-            _GLOBAL.borrowers += 1
+            _LENDING.borrowers += 1
         try:
             yield
         finally:
-            with _GLOBAL.lock:
-                _GLOBAL.borrowers -= 1
-                if not _GLOBAL.borrowers:
-                    _GLOBAL.give_back.close()
+            with _LENDING.lock:
+                _LENDING.borrowers -= 1
+                if not _LENDING.borrowers:
+                    _LENDING.give_back.close()
 
     def states(self, own_code: bool) -> list[Any]:
         """Return how far the generators that `globally` seeds have got."""
