@@ -198,12 +198,15 @@ class BaseEarlyStopping(BaseEstimator):
         return model if now == model.loading else replace(model, loading=Loading(*now))
 
     def _score(self, usual: Callable[..., float], X: Any, y: Any, sample_weight: Any) -> float:
-        model, y = self._model(), given_y(X, y)
-        target = model.schema.target
+        if self._suits_usual_metric(y := given_y(X, y)):
+            return usual(X, y, sample_weight)
+        return default_score(self._model(), X, y, sample_weight)
+
+    def _suits_usual_metric(self, y: Any) -> bool:
+        """Whether y is given, and is a table without gaps, as scikit-learn's `score` needs."""
+        target = self._result().model.schema.target
         may_miss = self.criterion is not None and is_own(self.criterion)
-        if y is None or target.by_position or len(target.shape) > 1 or may_miss:
-            return default_score(model, X, y, sample_weight)
-        return usual(X, y, sample_weight)
+        return not (y is None or target.by_position or len(target.shape) > 1 or may_miss)
 
     @property
     def net_(self) -> Net:

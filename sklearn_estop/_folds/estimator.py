@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier
-from sklearn.metrics import accuracy_score
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRequest
@@ -196,9 +196,9 @@ class EarlyStoppingCV(MetaEstimatorMixin, BaseEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the accuracy or R², as the estimator does. The items of X may carry y."""
         ensemble, y = self._ensemble(), given_y(X, y)
-        if is_classifier(self) and y is not None and not ensemble.target.shape:
-            # Here y may have labels that the fit never saw.
-            return float(accuracy_score(y, self.predict(X), sample_weight=sample_weight))
+        if final_step(self.estimators_[0])._suits_usual_metric(y):
+            metric = accuracy_score if is_classifier(self) else r2_score
+            return float(metric(y, self.predict(X), sample_weight=sample_weight))
         in_order = y is not None or sample_weight is not None
         answers = [list(each) for each in ensemble.answers(X, in_order)]
         truth = true_codes(ensemble.first, answers[0], y)

@@ -18,7 +18,8 @@ pytestmark = [
 ]
 X, y = values(48)
 GROUPS, WEIGHTS = np.arange(48) // 4, np.linspace(1, 3, 48)
-QUICK = {"max_iter": 3, "lr": 0.05, "batch_size": 32, "weight_averaging": False}
+QUICK = {"max_iter": 1, "lr": 0.1, "batch_size": -1, "weight_averaging": False}
+QUICK |= {"module__hidden_layer_sizes": ()}
 CHECKED = [EarlyStoppingCV(kind(**QUICK), 2) for kind in (builtin_classifier, builtin_regressor)]
 EQUIVALENCE = [f"check_sample_weight_equivalence_on_{x}_data" for x in ("dense", "sparse")]
 
@@ -27,6 +28,10 @@ EQUIVALENCE = [f"check_sample_weight_equivalence_on_{x}_data" for x in ("dense",
     CHECKED, expected_failed_checks=lambda _: dict.fromkeys(EQUIVALENCE, "batches are random")
 )
 def test_scikit_learns_checks_pass(estimator, check):
+    if check.func.__name__.endswith(("_train", "_classes")):  # these want a model that has learnt
+        estimator = sklearn.clone(estimator).set_params(
+            estimator__max_iter=3, estimator__batch_size=16
+        )
     check(estimator)
 
 

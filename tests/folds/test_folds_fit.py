@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 import torch
 from scipy import sparse, special
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge
@@ -119,11 +120,16 @@ FORMS = {
 }
 
 
+@pytest.fixture(scope="module")
+def of_array():
+    return folds(regressor, Named, batch_size=-1, ensemble=False).fit(X, y)
+
+
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("in_pipeline", [False, True])
-def test_every_form_of_x_gives_the_result_of_an_array(form, in_pipeline, tmp_path):
-    estimator = folds(regressor, Named, batch_size=-1, ensemble=False)
-    expected = estimator.fit(X, y).oof_prediction_, estimator.predict(X), estimator.score(X, y)
+def test_every_form_of_x_gives_the_result_of_an_array(form, in_pipeline, of_array, tmp_path):
+    estimator = clone(of_array)
+    expected = of_array.oof_prediction_, of_array.predict(X), of_array.score(X, y)
     if in_pipeline:
         estimator.estimator = make_pipeline("passthrough", estimator.estimator)
     with h5py.File(tmp_path / "rows.h5", "w") as file:
