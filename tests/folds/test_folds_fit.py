@@ -12,12 +12,13 @@ import polars as pl
 import pytest
 import torch
 from scipy import sparse, special
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from support import (
     At,
     Flow,
@@ -119,11 +120,16 @@ FORMS = {
 }
 
 
+@pytest.fixture(scope="module")
+def of_array():
+    return folds(regressor, Named, batch_size=-1, ensemble=False).fit(X, y)
+
+
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("in_pipeline", [False, True])
-def test_every_form_of_x_gives_the_result_of_an_array(form, in_pipeline, tmp_path):
-    estimator = folds(regressor, Named, batch_size=-1, ensemble=False)
-    expected = estimator.fit(X, y).oof_prediction_, estimator.predict(X), estimator.score(X, y)
+def test_every_form_of_x_gives_the_result_of_an_array(form, in_pipeline, of_array, tmp_path):
+    estimator = clone(of_array)
+    expected = of_array.oof_prediction_, of_array.predict(X), of_array.score(X, y)
     if in_pipeline:
         estimator.estimator = make_pipeline("passthrough", estimator.estimator)
     with h5py.File(tmp_path / "rows.h5", "w") as file:
@@ -137,6 +143,16 @@ def test_a_pipeline_takes_what_its_first_step_takes():
     texts = [f"word{label} filler{row % 5}" for row, label in enumerate(LABELS)]
     pipeline = make_pipeline(CountVectorizer(), classifier(linear, lr=0.3, max_iter=3))
     assert EarlyStoppingCV(pipeline, 2).fit(texts, LABELS).oof_score_ > 0.9
+
+
+@pytest.mark.parametrize("in_pipeline", [False, True])
+def test_a_step_that_works_in_place_spoils_no_other_model(in_pipeline):
+    def predictions(scaler):
+        last = regressor(max_iter=1, preprocessor=None if in_pipeline else scaler)
+        estimator = make_pipeline(scaler, last) if in_pipeline else last
+        return EarlyStoppingCV(estimator, 2).fit(X + 5, y).predict(X + 5)
+
+    np.testing.assert_array_equal(*(predictions(StandardScaler(copy=c)) for c in (True, False)))
 
 
 def test_items_are_read_once_for_all_models_and_a_stream_only_for_predicting():
@@ -252,7 +268,8 @@ def test_a_pickle_names_only_public_classes():
     frame = pd.DataFrame({"a": X[:, 0], "b": np.array(list("xyz"))[LABELS]})
     pipeline = make_pipeline("passthrough", builtin_regressor(min_delta=9, patience=1))
     fitted = EarlyStoppingCV(pipeline, 2, ensemble=False).fit(frame, y)
-    assert b"sklearn_estop._" not in (stored := pickle.dumps(fitted))
+    stored = pickle.dumps(fitted)
+    assert b"sklearn_estop._" not in stored
     loaded = pickle.loads(stored)
     np.testing.assert_array_equal(loaded.predict(frame), fitted.predict(frame))
     assert loaded.feature_names_in_.tolist() == ["a", "b"]
