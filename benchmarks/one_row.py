@@ -16,8 +16,7 @@ from timing import race, show, threads
 from sklearn_estop import EarlyStoppingCV, EarlyStoppingRegressor, to_onnx
 
 #: Columns, rows to fit on, and calls to time.
-SIZES = [(13, 2000, 200), (200, 500, 50), (2000, 200, 10), (20_000, 100, 2)]
-MOST_COLUMNS_EXPORTED = 200
+SIZES = [(13, 2000, 100), (2000, 200, 10), (20_000, 40, 2)]
 
 
 def table(n_columns, n_rows):
@@ -59,7 +58,7 @@ def main():
             "LightGBM": (LGBMRegressor(n_jobs=1, verbose=-1).fit(X, y).predict, row),
             "five folds": (folds.predict, row),
         }
-        if n_columns <= MOST_COLUMNS_EXPORTED:
+        if n_columns == 13:
             calls["ONNX Runtime"] = in_onnx_runtime(ours, row)
             calls["five folds, ONNX Runtime"] = in_onnx_runtime(folds, row)
         with threads(1):

@@ -1,11 +1,13 @@
 """Evens out the differences between the libraries that frames come from."""
 
+import math
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
 _FEWEST_ROWS_TO_FACTORIZE = 2000
+_MOST_CELLS_AS_OBJECTS = 4000
 
 
 def is_frame(X: Any) -> bool:
@@ -24,26 +26,37 @@ def column_names(frame: Any) -> list[Any]:
     return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
 
 
-def plain_kinds(frame: Any, n_columns: int) -> list[str]:
-    """Mark the columns that `as_floats` can take: "f" for numbers, "b" for booleans, else "O"."""
+def plain_kinds(frame: Any, shape: tuple[int, int]) -> list[str]:
+    """Say which columns `plain_cells` can give, without a call for each.
+
+    "f" is a number, "b" a boolean, "t" text and "c" a declared category. "O" is any other.
+    """
     if nw.dependencies.is_pandas_dataframe(frame):
-        kinds = {"f": "f", "i": "f", "u": "f", "b": "b"}
-        dtypes = frame.dtypes.tolist()
-        return [kinds.get(d.kind, "O") if isinstance(d, np.dtype) else "O" for d in dtypes]
+        pd = nw.dependencies.get_pandas()
+        by_kind = {"f": "f", "i": "f", "u": "f", "b": "b"}
+        by_type = {pd.StringDtype: "t", pd.CategoricalDtype: "c", np.dtypes.ObjectDType: "t"}
+        labels = by_type if math.prod(shape) <= _MOST_CELLS_AS_OBJECTS else {}
+        return [
+            (isinstance(d, np.dtype) and by_kind.get(d.kind)) or labels.get(type(d), "O")
+            for d in frame.dtypes.tolist()
+        ]
     if nw.dependencies.is_polars_dataframe(frame):
         boolean = nw.dependencies.get_polars().Boolean
         return [
             "f" if d.is_float() or d.is_integer() else "b" if d == boolean else "O"
             for d in frame.dtypes
         ]
-    return ["O"] * n_columns
+    return ["O"] * shape[1]
 
 
-def as_floats(frame: Any, positions: list[int]) -> np.ndarray:
-    """Return some columns of a pandas or polars frame in one call."""
+def plain_cells(frame: Any, numbers: list[int], labels: list[int]) -> tuple[np.ndarray, list]:
+    """Return some columns as a float64 matrix, and others as lists of cells."""
+    if labels:
+        cells = frame.to_numpy(object)
+        return cells[:, numbers].astype(np.float64), cells.T[labels].tolist()
     if nw.dependencies.is_pandas_dataframe(frame):
-        return frame.take(positions, axis=1).to_numpy(np.float64)
-    return frame[:, positions].cast(nw.dependencies.get_polars().Float64).to_numpy()
+        return frame.take(numbers, axis=1).to_numpy(np.float64), []
+    return frame[:, numbers].cast(nw.dependencies.get_polars().Float64).to_numpy(), []
 
 
 def factorized(series: Any) -> tuple[list[Any], np.ndarray] | None:

@@ -42,6 +42,8 @@ class Layout:
         """Refuse an X of another layout, in the words that scikit-learn's checks look for."""
         if type(X) is np.ndarray and X.shape[1:] == self.row_shape and not self.names:
             return  # the common case, which must be quick for one row
+        if self.feature_names and is_frame(X) and column_names(X) == self.names:
+            return
         new = Layout.of(X, name)
         if not _agree(new.row_shape, self.row_shape):
             raise ValueError(

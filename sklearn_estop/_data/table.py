@@ -13,7 +13,7 @@ import numpy as np
 from .._memory import require_room
 from .cells import SECONDS_A_DAY, as_text, days_since_1970, parse_date, parse_number
 from .columnar import MISSING, MOST_MATRIX_ROWS, Columnar, code_type, take_rows
-from .frames import as_floats, column_names, factorized, plain_kinds
+from .frames import column_names, factorized, plain_cells, plain_kinds
 
 _WORKING_BYTES_A_ROW = 8
 _EPOCH = np.datetime64(0, "us")
@@ -170,11 +170,10 @@ def read_frame(native: Any, keep_type: bool = False) -> Table:
         native, keys = native.set_axis(range(len(names)), axis=1), list(range(len(names)))
     frame = nw.from_native(native, eager_only=True)
     names, keys = names or frame.columns, keys or frame.columns
-    # A call for each column would take far longer than the work on a few rows.
-    kinds, is_short = plain_kinds(native, len(keys)), len(frame) <= MOST_MATRIX_ROWS
+    kinds, is_short = plain_kinds(native, frame.shape), len(frame) <= MOST_MATRIX_ROWS
     others = {at: frame.get_column(keys[at]) for at, kind in enumerate(kinds) if kind == "O"}
     dtypes = [series.dtype for series in others.values()]
-    is_numeric = "b" not in kinds and all(d.is_numeric() and d != nw.Decimal for d in dtypes)
+    is_numeric = {*kinds} <= {*"fO"} and all(d.is_numeric() and d != nw.Decimal for d in dtypes)
     if is_numeric and (keep_type or is_short or not keys):
         values = np.asarray(native) if frame.implementation.is_pandas() else frame.to_numpy()
         if values.dtype.kind in "fiu":
@@ -188,13 +187,27 @@ def read_frame(native: Any, keep_type: bool = False) -> Table:
         every = (frame.get_column(key) for key in keys)
         read = (_read_series(name, s, s.dtype) for name, s in zip(names, every, strict=True))
         return join_columns(read, frame.shape)
-    values, columns = np.empty(frame.shape, order="F"), [Column(name) for name in names]
-    if plain := [at for at, kind in enumerate(kinds) if kind != "O"]:
-        values[:, plain] = as_floats(native, plain)
-    for (at, series), dtype in zip(others.items(), dtypes, strict=True):
-        columns[at], cells = _read_series(names[at], series, dtype)
-        is_coded = columns[at].levels is not None
-        values[:, at] = np.where(cells == MISSING, np.nan, cells) if is_coded else cells
+    read_apart = {
+        at: _read_series(names[at], series, dtype)
+        for (at, series), dtype in zip(others.items(), dtypes, strict=True)
+    }
+    return _read_short(native, names, kinds, read_apart)
+
+
+def _read_short(
+    native: Any, names: list[Any], kinds: list[str], read: dict[int, tuple[Column, np.ndarray]]
+) -> Table:
+    """Add the plain columns in one call, as one for each takes longer than the work on few rows."""
+    values, columns = np.empty((len(native), len(names)), order="F"), [*map(Column, names)]
+    numbers, labels = ([at for at, k in enumerate(kinds) if k in some] for some in ("fb", "tc"))
+    if numbers or labels:
+        values[:, numbers], texts = plain_cells(native, numbers, labels)
+        for at, cells in zip(labels, texts, strict=True):
+            column, codes = _read_cells(names[at], cells)
+            read[at] = replace(column, is_declared_category=kinds[at] == "c"), codes
+    for at, (column, found) in read.items():
+        columns[at], is_coded = column, column.levels is not None
+        values[:, at] = np.where(found == MISSING, np.nan, found) if is_coded else found
     return Table(values, columns)
 
 

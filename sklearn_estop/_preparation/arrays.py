@@ -35,9 +35,11 @@ def some_columns(matrix: Array, positions: Any) -> Array:
 
 
 def columns_at(matrix: Array, positions: Any) -> Array:
-    if isinstance(matrix, Tensor):
-        return matrix.index_select(1, constant(np.asarray(positions, np.int64), matrix))
-    return matrix[:, positions]
+    if not isinstance(matrix, Tensor):
+        return matrix[:, positions]
+    if not len(positions):  # torch.export cannot save an empty constant
+        return matrix[:, :0]
+    return matrix.index_select(1, constant(np.asarray(positions, np.int64), matrix))
 
 
 def look_up(table: np.ndarray, codes: Array) -> Array:

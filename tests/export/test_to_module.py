@@ -1,5 +1,6 @@
 """`to_module` predicts as the estimator does, and names what it cannot take."""
 
+import io
 import pickle
 
 import numpy as np
@@ -105,6 +106,15 @@ def test_the_module_is_a_copy_with_gradients_that_pickles():
     np.testing.assert_array_equal(fitted.predict(ROUGH), before)
     with pytest.raises(ValueError, match="X has 4 features, but the fit had 5"):
         module(torch.tensor(PLAIN))
+
+
+def test_torch_exports_and_saves_the_module_which_then_still_works():
+    fitted, X, file = fit_quietly(regressor(), PLAIN, Y), torch.tensor(PLAIN), io.BytesIO()
+    module, rows = to_module(fitted), torch.export.Dim("rows")
+    torch.export.save(torch.export.export(module, (X,), dynamic_shapes=[{0: rows}]), file)
+    file.seek(0)
+    for each in (torch.export.load(file).module(), module):
+        np.testing.assert_allclose(each(X[:5]).detach(), fitted.predict(PLAIN[:5]), atol=1e-5)
 
 
 @pytest.mark.parametrize(
