@@ -19,7 +19,10 @@ def library(x: Array) -> Any:
 
 
 def constant(value: Any, like: Array) -> Array:
-    """Make a fitted array an operand for `like`, in its own precision."""
+    """Make a fitted array an operand for `like`, in its own precision. Never cache the result.
+
+    While torch exports, it is a stand-in without values.
+    """
     if isinstance(like, Tensor):
         return torch.from_numpy(np.array(value)).to(like.device)
     return value

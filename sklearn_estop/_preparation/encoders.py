@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from .._data.features import chunks
@@ -91,7 +90,7 @@ class NumberEncoder:
 
     def make_ramps(self, copies: Tensor) -> Tensor:
         """Turn the copies into ramps, in place. Torch is quicker than NumPy on parts of rows."""
-        start, slope, mean, height = (part.to(copies.device) for part in self._ramp_tensors)
+        start, slope, mean, height = (constant(part, copies) for part in self._ramp_arrays)
         return copies.sub_(start).mul_(slope).clamp_(0, 1).sub_(mean).mul_(height)
 
     @cached_property
@@ -99,9 +98,9 @@ class NumberEncoder:
         return np.unique(self.ramp_column, return_counts=True)
 
     @cached_property
-    def _ramp_tensors(self) -> list[Tensor]:
+    def _ramp_arrays(self) -> list[np.ndarray]:
         arrays = self.ramp_start, self.ramp_slope, self.ramp_mean, self.ramp_height
-        return [torch.from_numpy(np.array(array, np.float32)) for array in arrays]
+        return [np.array(array, np.float32) for array in arrays]
 
     def names(self, columns: Sequence[str]) -> list[str]:
         marks = [f"{columns[at]}_missing" for at in self.marked.tolist()]
