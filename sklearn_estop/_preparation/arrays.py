@@ -19,7 +19,10 @@ def library(x: Array) -> Any:
 
 
 def constant(value: Any, like: Array) -> Array:
-    """Make a fitted array an operand for `like`, in its own precision."""
+    """Make a fitted array an operand for `like`, in its own precision. Never cache the result.
+
+    While torch exports, it is a stand-in without values.
+    """
     if isinstance(like, Tensor):
         return torch.from_numpy(np.array(value)).to(like.device)
     return value
@@ -35,9 +38,11 @@ def some_columns(matrix: Array, positions: Any) -> Array:
 
 
 def columns_at(matrix: Array, positions: Any) -> Array:
-    if isinstance(matrix, Tensor):
-        return matrix.index_select(1, constant(np.asarray(positions, np.int64), matrix))
-    return matrix[:, positions]
+    if not isinstance(matrix, Tensor):
+        return matrix[:, positions]
+    if not len(positions):  # torch.export cannot save an empty constant
+        return matrix[:, :0]
+    return matrix.index_select(1, constant(np.asarray(positions, np.int64), matrix))
 
 
 def look_up(table: np.ndarray, codes: Array) -> Array:
