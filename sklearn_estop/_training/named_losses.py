@@ -68,6 +68,11 @@ class Pinball(NamedLoss):
         super().__init__()
         self.quantile = float(quantile)
 
+    @property
+    def share_of_step(self) -> float:
+        """The jitter of the weights acts as noise in y, which pushes an outer quantile outwards."""
+        return max(0.5, 4 * self.quantile * (1 - self.quantile))
+
     def forward(self, output: Tensor, y: Tensor) -> Tensor:
         above, below = self.quantile, self.quantile - 1  # the slopes on either side of the output
         return above * nn.functional.leaky_relu(y - output, below / above)

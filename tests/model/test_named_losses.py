@@ -150,6 +150,15 @@ def test_the_start_and_the_warning_go_by_the_best_constant(name, scale_target):
     assert judged.call_args.args[-1].loss == pytest.approx(expected, rel=1e-5)
 
 
+def test_an_outer_quantile_takes_a_smaller_step_unless_one_is_given():
+    def step_size(level, lr):
+        model = named("quantile", None, optimizer=None, lr=lr).set_params(criterion__quantile=level)
+        return model.partial_fit(X, Y).history_["lr"][0]
+
+    assert step_size(0.9, "auto") == pytest.approx(step_size(0.5, "auto") / 2)
+    assert step_size(0.9, 0.01) == 0.01
+
+
 def test_a_quantile_of_noise_is_no_better_than_a_constant():
     model = builtin_regressor(criterion="quantile", criterion__quantile=0.9, patience=2)
     with pytest.warns(ConvergenceWarning, match="no better than a constant"):

@@ -25,6 +25,7 @@ from ..auto import defaults
 from ..batches import Batch
 from ..criteria import kind_of
 from ..loss import Loss, default_criterion, n_outputs_for
+from ..named_losses import Pinball
 from ..optimizers import build_optimizer, has_modes, load_groups, load_moments
 from ..pinned_norms import norms_in_eval_mode, pin_norms
 from ..settings import NetSettings
@@ -221,9 +222,11 @@ class Net(PredictingNet):
         (groups,), options = self.get_params_for_optimizer("optimizer", named)
         kind = self.optimizer
         if kind is None:
-            kind, groups, options = defaults.tuned_optimizer(
-                self.module_, groups, options, self.n_rows_
-            )
+            tuned = partial(defaults.tuned_optimizer, self.module_, groups, n_rows=self.n_rows_)
+            is_open = options["lr"] == "auto" and isinstance(self.module_, MLP)
+            if is_open and isinstance(self.criterion_, Pinball):
+                options["lr"] = tuned(options)[2]["lr"] * self.criterion_.share_of_step
+            kind, groups, options = tuned(options)
         elif options["lr"] == "auto":
             del options["lr"]
         embeddings = [m for m in self.module_.modules() if getattr(m, "sparse", None) is True]
