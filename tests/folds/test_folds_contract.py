@@ -8,7 +8,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
-from support import builtin_classifier, builtin_regressor, regressor, values
+from support import builtin_classifier, builtin_regressor, classifier, linear, regressor, values
 
 from sklearn_estop import EarlyStoppingCV, EarlyStoppingSearchCV
 
@@ -25,7 +25,10 @@ EQUIVALENCE = [f"check_sample_weight_equivalence_on_{x}_data" for x in ("dense",
 
 
 @estimator_checks.parametrize_with_checks(
-    CHECKED, expected_failed_checks=lambda _: dict.fromkeys(EQUIVALENCE, "batches are random")
+    CHECKED,
+    expected_failed_checks=lambda _: dict.fromkeys(
+        EQUIVALENCE, "the built-in module's preparation counts rows"
+    ),
 )
 def test_scikit_learns_checks_pass(estimator, check):
     if check.func.__name__.endswith(("_train", "_classes")):  # these want a model that has learnt
@@ -33,6 +36,15 @@ def test_scikit_learns_checks_pass(estimator, check):
             estimator__max_iter=3, estimator__batch_size=16
         )
     check(estimator)
+
+
+@pytest.mark.parametrize("kind", [classifier, regressor])
+@pytest.mark.parametrize("check", EQUIVALENCE)
+def test_weights_equal_repeated_rows_on_the_same_folds(kind, check):
+    full_batch = kind(
+        lambda n_features, n_outputs: linear(n_features, n_outputs).double(), batch_size=-1
+    )
+    getattr(estimator_checks, check)("EarlyStoppingCV", EarlyStoppingCV(full_batch))
 
 
 @pytest.mark.parametrize("estimator", CHECKED, ids=["classifier", "regressor"])
