@@ -69,7 +69,7 @@ class EarlyStoppingCV(MetaEstimatorMixin, BaseEstimator):
         A classifier's labels, which all its models share.
     n_features_in_ : int
         The number of columns of X.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of str
         Their names, if X was a frame.
 
     Examples
