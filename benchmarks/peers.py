@@ -1,5 +1,7 @@
 """Each peer in its best fair set-up: float32, scaled and encoded inputs, a standardised target."""
 
+import copy
+import warnings
 from itertools import pairwise
 
 import numpy as np
@@ -13,7 +15,13 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    OneHotEncoder,
+    OrdinalEncoder,
+    QuantileTransformer,
+    StandardScaler,
+)
 from skorch.dataset import ValidSplit
 from torch import nn
 
@@ -102,6 +110,80 @@ class CatBoost:
 
     def predict_proba(self, X):
         return self.model.predict_proba(self._filled(X))
+
+
+class TabM:
+    """The package's default model, with piecewise-linear embeddings, in a usual training loop."""
+
+    def __init__(self, classifies, seed):
+        self.classifies, self.seed = classifies, seed
+
+    def fit(self, X, y):
+        import rtdl_num_embeddings as embeddings
+        import tabm
+
+        torch.manual_seed(self.seed)
+        X, X_val, y, y_val = held_out(X, y, self.classifies, self.seed)
+        numbers = [name for name in NUMBERS(X) if X[name].nunique() > 1]
+        quantiles = QuantileTransformer(
+            n_quantiles=max(10, len(y) // 30), output_distribution="normal"
+        )
+        self.numbers = make_pipeline(
+            ColumnTransformer([("", SimpleImputer(strategy="median"), numbers)]), quantiles
+        ).fit(X)
+        codes = OrdinalEncoder(
+            handle_unknown="use_encoded_value", unknown_value=-1, encoded_missing_value=-1
+        )
+        self.codes = ColumnTransformer([("", codes, TEXTS(X))]).fit(X)
+        self.center, self.scale = (0, 1) if self.classifies else (y.mean(), y.std())
+        x_num, x_cat = self._tensors(X)
+        with warnings.catch_warnings(action="ignore"):  # of columns with two values
+            bins = embeddings.PiecewiseLinearEmbeddings(
+                embeddings.compute_bins(x_num), 16, activation=False, version="B"
+            )
+        self.model = tabm.TabM.make(
+            n_num_features=len(numbers),
+            cat_cardinalities=[X[name].nunique() + 1 for name in TEXTS(X)],
+            num_embeddings=bins,
+            d_out=int(y.max()) + 1 if self.classifies else 1,
+        )
+        target = torch.tensor(y if self.classifies else as_float32((y - self.center) / self.scale))
+        optimizer = torch.optim.AdamW(self.model.parameters(), 2e-3, weight_decay=3e-4)
+        lowest, waited = np.inf, 0
+        while waited < 16:
+            self.model.train()
+            for rows in torch.randperm(len(y)).split(256):
+                output = self.model(x_num[rows], x_cat if x_cat is None else x_cat[rows])
+                optimizer.zero_grad()
+                self._loss(output, target[rows]).backward()
+                nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
+                optimizer.step()
+            waited += 1
+            if (loss := error(self, X_val, y_val, self.classifies)) < lowest:
+                lowest, waited, best = loss, 0, copy.deepcopy(self.model.state_dict())
+        self.model.load_state_dict(best)
+        return self
+
+    def _loss(self, output, y):
+        """Each of the members has its own loss."""
+        y = y[:, None].expand(output.shape[:2])
+        if self.classifies:
+            return nn.functional.cross_entropy(output.transpose(1, 2), y)
+        return nn.functional.mse_loss(output[..., 0], y)
+
+    def _tensors(self, X):
+        codes = torch.tensor(self.codes.transform(X)).long() + 1
+        return torch.tensor(as_float32(self.numbers.transform(X))), codes if codes.numel() else None
+
+    @torch.no_grad()
+    def _outputs(self, X):
+        return self.model.eval()(*self._tensors(X))
+
+    def predict(self, X):
+        return self._outputs(X).mean(dim=1)[:, 0].numpy() * self.scale + self.center
+
+    def predict_proba(self, X):
+        return self._outputs(X).softmax(dim=-1).mean(dim=1).numpy()
 
 
 class RealMLP:

@@ -41,8 +41,8 @@ class MLP(nn.Module):
     Attributes
     ----------
     trend : Tensor of shape (3, n_outputs)
-        Only where a regressor has found a linear trend, which is then the last of the inputs. The
-        output is ``trend[0] + trend[1] * that input + trend[2] * the layers' output``.
+        Only where the table has a linear trend, whose scores are then the last inputs. The output
+        is ``trend[0] + trend[1] * those inputs + trend[2] * the layers' output``.
     """
 
     trend: Tensor

@@ -1,4 +1,3 @@
-import gc
 import os
 
 import matplotlib
@@ -26,10 +25,6 @@ def pytest_configure(config):
     # A library that was installed without bytecode is compiled as a test imports it.
     for warning in (":SyntaxWarning", "invalid escape sequence:DeprecationWarning"):
         config.addinivalue_line("filterwarnings", f"ignore:{warning}:.*site-packages")
-
-
-def pytest_collection_finish():
-    gc.freeze()  # or each full collection would walk through all that has been imported
 
 
 @pytest.fixture(autouse=True)

@@ -279,10 +279,11 @@ def _read_labels(name: Hashable, series: nw.Series) -> tuple[Column, np.ndarray]
 def _read_cells(name: Hashable, cells: list[Any]) -> tuple[Column, np.ndarray]:
     try:
         distinct = list(dict.fromkeys(cells))
-    except TypeError as error:
+    except TypeError:
+        odd = next((cell for cell in cells if not isinstance(cell, Hashable)), ())
         raise TypeError(
-            f"Column {name!r} has a cell of {error}. Each cell of the X argument must be a "
-            "string, a date or a number: unpack or drop the column."
+            f"Column {name!r} has a cell of unhashable type {type(odd).__name__}. Each cell of the "
+            "X argument must be a string, a date or a number: unpack or drop the column."
         ) from None
     column, codes = _read_distinct(name, distinct)
     by_cell = dict(zip(distinct, codes.tolist(), strict=True))

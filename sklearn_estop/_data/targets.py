@@ -192,12 +192,16 @@ def distinct_labels(labels: np.ndarray) -> np.ndarray:
     return np.unique(labels)
 
 
+def is_one_hot(labels: np.ndarray) -> bool:
+    return labels.ndim == 2 and len(labels) > 1 and bool((labels.sum(axis=1) == 1).all())
+
+
 def warn_if_one_hot(labels: np.ndarray) -> None:
-    if labels.ndim == 2 and len(labels) > 1 and (labels.sum(axis=1) == 1).all():
+    if is_one_hot(labels):
         warn(
-            "Each row of y has exactly one 1, like one-hot encoded classes, but a y of several "
-            "columns is multilabel: predict may give a row no label, or several. If each row has "
-            "one class, pass np.argmax(y, axis=1)."
+            "Each row of y has exactly one 1, like one-hot encoded classes, and so will each row "
+            "of predict. But a y of several columns is trained as multilabel, so its probabilities "
+            "need not sum to 1. For those, pass np.argmax(y, axis=1)."
         )
 
 

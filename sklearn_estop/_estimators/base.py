@@ -91,7 +91,7 @@ class BaseEarlyStopping(BaseEstimator):
         self
         """
         earlier = self._fitted if self.warm_start else None
-        settings = read_settings(self, earlier)
+        settings = read_settings(self, earlier, groups)
         if takeover := Takeover.of(self):
             settings = replace(settings, stop=takeover.stop, check_every=takeover.check_every)
         if earlier is not None and earlier.refitted:

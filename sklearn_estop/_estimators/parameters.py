@@ -281,7 +281,9 @@ def read_check_every(estimator: Any) -> Any:
     return "epoch" if counts_epochs else estimator.check_every
 
 
-def read_settings(estimator: Any, earlier: Fit | None, may_resume: bool = True) -> Settings:
+def read_settings(
+    estimator: Any, earlier: Fit | None, groups: Any = None, may_resume: bool = True
+) -> Settings:
     """Check and freeze the parameters. A fit that continues another keeps its seed."""
     started = time.perf_counter()
     check_parameters(estimator)
@@ -301,7 +303,8 @@ def read_settings(estimator: Any, earlier: Fit | None, may_resume: bool = True) 
         routed=routed,
     )
     if (preprocessor := estimator.preprocessor) == "auto":
-        trend = net.takes_a_trend and estimator.augment is None and not is_classifier(estimator)
+        # A trend is judged by leaving single rows out, which flatters it where they come in groups.
+        trend = net.takes_a_trend(is_classifier(estimator)) and groups is estimator.augment is None
         preprocessor = TablePreparation(trend=trend) if has_builtin_module(estimator) else None
     return Settings(
         net=net,

@@ -65,6 +65,9 @@ class Run:
                     net = _new_net(settings, data.schema.target, self._train, shown)
                 else:
                     net = _go_on(settings, earlier)
+            if net.head_.kind == "labels" and (earlier is None or net.head_.is_one_hot):
+                is_one_hot = self._train.knows_y and targets.is_one_hot(self._train.y)
+                net.head_ = replace(net.head_, is_one_hot=is_one_hot)
             build_on_the_trend(net, self._train, apply.trend_of(data.preprocessor))
         report = None if earlier is None else earlier.report
         self.state = TrainState(net, monitor, valid is not None, report, settings.started)

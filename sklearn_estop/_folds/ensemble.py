@@ -85,7 +85,7 @@ class Ensemble:
         if (kind := self.first.predictor.head.kind) == "values":
             return mean
         if kind == "labels":
-            return (mean > 0.5).astype(int)
+            return self.first.predictor.head.labels(mean, 0.5)
         return np.where(np.isnan(mean).all(axis=-1), positions.PADDING, mean.argmax(axis=-1))
 
     def unpadded(self, result: np.ndarray) -> Any:

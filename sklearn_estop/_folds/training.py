@@ -61,7 +61,7 @@ class Problem:
 
     @classmethod
     def read(cls, estimator: Any, X: Any, y: Any, weight: Any, groups: Any) -> "Problem":
-        settings = read_settings(final_step(estimator), None)
+        settings = read_settings(final_step(estimator), None, groups)
         if isinstance(estimator, Pipeline):  # X is for its first step, and may be anything
             settings = replace(settings, preprocessor=FunctionTransformer(), loading=Loading())
         refuse_stream(X)
@@ -100,7 +100,7 @@ class Problem:
         seed = Seeds(self.settings.seed, device).number(Purpose.BUILD, number)
         final = final_step(estimator).set_params(random_state=seed)
         if final is estimator:
-            settings = read_settings(final, None)
+            settings = read_settings(final, None, self.groups)
             return final, settings, reading.fold(settings, self.data, self.hashes, train, valid)
 
         X, y, weight = self._rows(train)
@@ -112,7 +112,7 @@ class Problem:
                 "sample_weight cannot follow the rows through a sampler. Leave one of the two "
                 'out: class_weight="balanced" does the work of oversampling.'
             )
-        settings, target = read_settings(final, None), self.data.schema.target
+        settings, target = read_settings(final, None, self.groups), self.data.schema.target
         classes = target.classes if target.by_position or not target.shape else None
         data, held = reading.read(settings, None, X, y, weight, classes), None
         if valid is not None:

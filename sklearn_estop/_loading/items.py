@@ -1,6 +1,7 @@
 """Items that can be read by their numbers."""
 
 import multiprocessing
+import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -142,9 +143,12 @@ def _reporting_deaths(loader: DataLoader) -> Iterator[Collated]:
 
 
 def _start_method() -> str:
-    """In one of joblib's workers the default is joblib's own, which torch cannot use."""
-    usual, chosen = multiprocessing.get_all_start_methods(), multiprocessing.get_start_method(True)
-    return chosen if chosen in usual else usual[0]
+    """Linux forks, unless the program spawns: a fork server would import torch in every epoch.
+
+    In one of joblib's workers the default is joblib's own, which torch cannot use.
+    """
+    may_fork = sys.platform == "linux" and multiprocessing.get_start_method(True) != "spawn"
+    return "fork" if may_fork else "spawn"
 
 
 def is_dead_worker(error: BaseException) -> bool:

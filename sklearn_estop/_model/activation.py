@@ -98,6 +98,6 @@ def watching_layers(
     """Show the arguments and the output of each innermost layer to `hook`."""
     with ExitStack() as hooks:
         for layer in module.modules():
-            if not (any(layer.children()) or isinstance(layer, torch.jit.ScriptModule)):
+            if not any(layer.children()):
                 hooks.enter_context(layer.register_forward_hook(hook))
         yield

@@ -24,7 +24,8 @@ class Head:
 
     `shape` is that of a row of y, where it is no flat list of values or labels, or is one column.
     A `width` of 0 says that there is no y. `form` is how the user's own criterion takes y and the
-    output: as "given", with y as "floats", or both as a "table".
+    output: as "given", with y as "floats", or both as a "table". `is_one_hot` says that each
+    row that was trained on had exactly one of the labels.
     """
 
     kind: Literal["classes", "labels", "values"]
@@ -39,6 +40,7 @@ class Head:
     is_whole: bool = False
     class_axis: int | None = None
     form: Literal["given", "floats", "table"] = "table"
+    is_one_hot: bool = False
 
     @property
     def by_position(self) -> bool:
@@ -150,12 +152,17 @@ class Head:
         binary = self.kind == "classes" and self.width == 2
         return (log_odds(logits.double())[:, 0] if binary else logits.double()).numpy()
 
+    def labels(self, scores: np.ndarray, threshold: float) -> np.ndarray:
+        if self.is_one_hot:
+            return (np.arange(self.width) == scores.argmax(1, keepdims=True)).astype(np.int64)
+        return (scores > threshold).astype(np.int64)
+
     def predictions(self, scores: Tensor) -> np.ndarray:
         """Return values, class numbers or a 0/1 matrix of labels."""
         if self.kind == "values":
             return self.to_own_units(self._linked(scores).numpy())
         if self.kind == "labels":
-            return (scores > 0).long().numpy()
+            return self.labels(scores.numpy(), 0)
         return one_logit_per_class(scores).numpy().argmax(1)
 
 

@@ -100,7 +100,7 @@ def leaving_no_trace(module: nn.Module, criterion: object = None) -> Iterator[No
     attributes = {
         layer: dict(vars(layer))
         for _, layer in named_layers(module, criterion)
-        if not isinstance(layer, LazyModuleMixin | torch.jit.ScriptModule)
+        if not isinstance(layer, LazyModuleMixin)
     }
     try:
         yield

@@ -17,11 +17,11 @@ from .arrays import Array, as_type, constant, library, look_up, side_by_side, so
 from .tails import encode_tails, find_tails, has_wild_values, ordinary_range
 from .target_means import CrossFit, draw_folds, means_by_code, target_columns
 
-_MOST_RAMPS = 400
 _MOST_ONE_HOT_LEVELS = 48
-_MOST_RAMPS_A_COLUMN = 16
 _ROWS_FOR_QUANTILES = 10_000
 _SQUASH_AT = 3.5
+# The most ramps of a column and of the table, and their height. On many rows, each costs more time.
+_RAMPS_OF_FEW_ROWS, _RAMPS_OF_MANY_ROWS = (32, 256, 0.17), (16, 400, 0.23)
 
 
 class NumberEncoder:
@@ -41,6 +41,7 @@ class NumberEncoder:
         n_rows = numbers.shape[0]
         low, high, has_missing = _extremes(numbers)
         self.marked = np.flatnonzero(has_missing & ~np.isnan(low))
+        self._is_empty = np.isnan(low)
         spread = np.nan_to_num(high - low)
         self.kept = np.flatnonzero((spread > 0) | (not drop_constant))
         if not len(self.kept):
@@ -135,7 +136,9 @@ class NumberEncoder:
         return scaled / xp.sqrt(1 + xp.square(scaled / _SQUASH_AT))
 
     def _fit_ramps(self, centred: np.ndarray, n_rows: int, n_columns: int) -> None:
-        count = min(_MOST_RAMPS_A_COLUMN, _MOST_RAMPS // n_columns)
+        is_short = n_rows <= _ROWS_FOR_QUANTILES
+        most, in_all, height = _RAMPS_OF_FEW_ROWS if is_short else _RAMPS_OF_MANY_ROWS
+        count = min(most, in_all // n_columns)
         ranks = np.linspace(0, len(centred) - 1, count + 1).round().astype(int)
         knots = np.sort(centred, axis=0)[ranks].T
         rises = np.diff(knots, axis=1)
@@ -146,7 +149,7 @@ class NumberEncoder:
         ramps = np.ascontiguousarray(centred).repeat(real.sum(axis=1), axis=1)
         self.ramp_mean = ((ramps - self.ramp_start) * self.ramp_slope).clip(0, 1).mean(axis=0)
         # Lower ramps are learnt later, which suits few rows and many columns.
-        self.ramp_height = float(0.23 * (min(n_rows, 50_000) / 2000 * 15 / n_columns) ** 0.3)
+        self.ramp_height = float(height * (min(n_rows, 50_000) / 2000 * 15 / n_columns) ** 0.3)
 
 
 def _extremes(numbers: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

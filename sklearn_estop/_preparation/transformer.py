@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -41,8 +42,8 @@ class TablePreparation(TransformerMixin, BaseEstimator):
     drop_constant : bool, default=True
         Leave out columns that never vary. Turn it off when fitting on a part of the rows.
     trend : bool, default=False
-        Where a ridge regression explains most of a y of floats, add its prediction as the last
-        column. It needs `drop_constant`. The regressor turns it on for the built-in module.
+        Where a ridge regression explains most of y, add its score for each target or class as the
+        last columns. It needs `drop_constant`. The estimators turn it on for the built-in module.
 
     Attributes
     ----------
@@ -88,7 +89,7 @@ class TablePreparation(TransformerMixin, BaseEstimator):
         return self._transform(table)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Return the names of the prepared columns, each of which starts with that of its source.
+        """Return the names of the prepared columns. All but a trend's start with their source's.
 
         `input_features` names the columns of X, and must agree with `feature_names_in_`.
         """
@@ -151,6 +152,9 @@ class TablePreparation(TransformerMixin, BaseEstimator):
         is_long = table.shape[0] > MOST_MATRIX_ROWS
         numbers = view(table, None, self._numbers) if is_long else self._numbers(table)
         self.numbers_ = NumberEncoder(numbers, self.drop_constant, all_numbers)
+        # Nothing shows what an empty column holds, so a word in it later is an unseen level.
+        empty = compress(self.positions_["number"], self.numbers_._is_empty & self.drop_constant)
+        self.positions_["digits"] = sorted({*self.positions_["digits"], *empty})
         self.categories_ = CategoryEncoder(self.positions_[Kind.CATEGORY])
         cross_fit = self.categories_.fit(table, y)
         self.sparse_scale_ = None
@@ -161,7 +165,7 @@ class TablePreparation(TransformerMixin, BaseEstimator):
         return cross_fit
 
     def _n_trends(self) -> int:
-        return 0 if self._trend is None else len(self._trend.error)
+        return 0 if self._trend is None else len(self._trend.intercepts)
 
     def _fit_lazily(self, table: Any, y: Any) -> Any:
         """As `fit_transform`, but a `Table` gives a `Prepared`."""

@@ -66,12 +66,14 @@ def is_of_any_scale(criterion: Any) -> bool:
     return issubclass(kind_of(criterion), (*DISTANCES, nn.PoissonNLLLoss)) and not is_own(criterion)
 
 
-def is_distance(criterion: Any) -> bool:
-    """Whether it is one of ours or torch's that goes by the difference of the output and y."""
+def suits_a_trend(criterion: Any, classifies: bool) -> bool:
+    """Whether it is one of ours or torch's that takes a logit for each class, or y's own values."""
     kind = kind_of(criterion)
     if issubclass(kind, NamedLoss):
         return kind.link is None
-    return issubclass(kind, DISTANCES) and not is_own(criterion)
+    return issubclass(kind, nn.CrossEntropyLoss if classifies else DISTANCES) and not is_own(
+        criterion
+    )
 
 
 def setting(criterion: Any, name: str) -> Any:

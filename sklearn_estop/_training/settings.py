@@ -11,7 +11,7 @@ import torch
 from .._loading.items import Loading
 from ..rules._auto_patience import Curve
 from ..rules._settings import StopSettings
-from .criteria import is_distance, is_of_any_scale, is_own, kind_of
+from .criteria import is_of_any_scale, is_own, kind_of, suits_a_trend
 from .named_losses import BY_NAME, NamedLoss
 from .optimizers import has_modes
 from .skorch.callbacks import may_steer
@@ -44,11 +44,10 @@ class NetSettings:
         quantile = self.routed.get("criterion__quantile")
         return BY_NAME[self.criterion](*[] if quantile is None else [quantile])
 
-    @property
-    def takes_a_trend(self) -> bool:
-        """Whether a regressor's module can start from a linear fit: see `auto/trend_start.py`."""
+    def takes_a_trend(self, classifies: bool) -> bool:
+        """Whether the module can build on a linear fit: see `auto/trend_start.py`."""
         is_ours = self.module is None and self.optimizer is None
-        return is_ours and (self.criterion is None or is_distance(self.criterion))
+        return is_ours and (self.criterion is None or suits_a_trend(self.criterion, classifies))
 
     def check_y(self, y: np.ndarray, name: str = "y") -> None:
         if issubclass(kind := kind_of(self.criterion), NamedLoss):

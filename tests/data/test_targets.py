@@ -141,6 +141,8 @@ def test_one_hot_classes_are_named_and_stay_multilabel(form, n_classes):
     one_hot = np.eye(n_classes, dtype=bool)[y]
     with pytest.warns(UserWarning, match=r"exactly one 1.*np.argmax\(y, axis=1\)"):
         fitted = classifier().fit(X, form(one_hot))
-    assert fitted.predict(X).shape == one_hot.shape
-    one_hot[0] = True
-    classifier().fit(X, form(one_hot))
+    likeliest = np.eye(n_classes, dtype=bool)[fitted.predict_proba(X / 9).argmax(axis=1)]
+    np.testing.assert_array_equal(fitted.predict(X / 9), likeliest)
+    one_hot[:30] = True
+    for model in (classifier().fit(X, form(one_hot)), fitted.partial_fit(X, form(one_hot))):
+        np.testing.assert_array_equal(model.predict(X / 9), model.predict_proba(X / 9) > 0.5)

@@ -125,7 +125,7 @@ def test_moved_values_reach_views_and_arrays():
     view, address, move = target[1:], new.data_ptr(), private_api.move_into(target)
     move(new)
     assert view.item() == 1
-    assert target.data_ptr() == address or torch.__version__ < "2.13"
+    assert target.data_ptr() == address
     array = target.numpy()
     move(torch.full([2], 2.0))
     assert array.tolist() == [2, 2]

@@ -30,6 +30,7 @@ from sklearn_estop._fast.adam import DirectAdam
 from sklearn_estop._fast.plain import _PLAIN
 from sklearn_estop._fast.tape import Tape
 from sklearn_estop._training import step
+from sklearn_estop._training.named_losses import BY_NAME
 
 X, Y = values(56)  # 42 to train on: five batches of 8 and one of 2
 LABELS = classes(56)[1]
@@ -139,7 +140,7 @@ def estimator_for(case, module, **params):
 
 
 def test_every_plain_type_has_a_case():
-    assert {*LAYERS, *(case[0] for case in CRITERIA)} == _PLAIN
+    assert {*LAYERS, *(case[0] for case in CRITERIA), *BY_NAME.values()} == _PLAIN
 
 
 @pytest.mark.parametrize("kind", LAYERS)
@@ -154,6 +155,14 @@ def test_each_layer(kind):
 def test_each_criterion(case, weights):
     module = seeded(lambda: network([nn.Tanh], *case[3:]))
     assert assert_as_plain(estimator_for(case, module), X, case[2], weights)[Tape] == 7
+
+
+@pytest.mark.parametrize("name", BY_NAME)
+@may_not_learn
+def test_each_named_loss(name):
+    module = seeded(lambda: network([nn.Tanh]))
+    model = regressor(module, criterion=name, criterion__quantile=0.8, **SHORT)
+    assert assert_as_plain(model, X, np.exp(Y / 3), WEIGHTS)[Tape] == 7
 
 
 @settings(max_examples=2 * settings().max_examples)

@@ -24,10 +24,8 @@ class ClosesOverItself(nn.Module):
         return self.finish()
 
 
-@pytest.mark.filterwarnings("ignore:`torch.jit.script")
-@pytest.mark.parametrize("build", [ClosesOverItself, lambda: torch.jit.script(dense())])
-def test_a_module_that_deepcopy_mishandles_is_copied_whole(build):
-    start = seeded(build)
+def test_a_module_that_deepcopy_mishandles_is_copied_whole():
+    start = seeded(ClosesOverItself)
     before = state_of(start)
     long = regressor(start, validation_fraction=None).fit(X, Y)
     twice = regressor(start, validation_fraction=None, max_iter=2, warm_start=True)

@@ -244,6 +244,7 @@ def test_a_layer_may_grow_its_buffer_in_place(take):
         lambda tensor: tensor[0].expand(64, 64),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Validating sparse tensor invariants")  # torch, as it loads
 def test_buffers_of_any_kind_come_back(take, change):
     layer = nn.Module()
     layer.register_buffer("table", change(torch.rand(64, 64)))

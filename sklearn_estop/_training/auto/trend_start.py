@@ -1,41 +1,58 @@
-"""Lets the built-in module start from a table's linear trend, and learn only what that misses."""
+"""Lets the built-in module build on a table's linear trend, and learn only what that misses."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..._preparation.trend import Trend
 from ..batches import Batches
 from ..skorch.net import Net
 
-_LEAST_ERROR = 1e-6  # of y's spread: float32 shows no less
 _ROWS_TO_COMPARE = 256
-_DRIFT = 10
+_DRIFT = 10  # times the error that the layers were scaled for
 
 
 def build_on_the_trend(net: Net, train: Batches, trend: Trend | None) -> None:
     """Give a new module the trend, or suit one that has it to today's rows."""
-    if trend is None:
+    head, settings = net.head_, net.settings_
+    is_new, classifies = not head.n_outputs, head.kind != "values"
+    # The training rows may lack a class.
+    is_whole = trend is not None and len(trend.intercepts) == head.width
+    if trend is not None and is_new and is_whole and settings.takes_a_trend(classifies):
+        reading = trend.reading
+        if head.scale is not None:
+            reading = np.array([reading[0] - head.center, *reading[1:]]) / head.scale
+        buffer = torch.tensor(reading, dtype=torch.float32, device=net.inputs_.device)
+        net.module_.register_buffer("trend", buffer)
+    if classifies or (held := _trend_in(net)) is None:
         return
-    module, is_new = net.module_, not net.head_.n_outputs
-    if is_new and net.settings_.takes_a_trend:
-        _start(net, trend)
-    elif net.settings_.module is None and hasattr(module, "trend"):
+    if not is_new:
         _follow_drift(net, train)
-    else:
-        return
-    if net.settings_.optimizer is None and "optimizer__eps" not in net.settings_.routed:
-        _, slope, gain = module.trend  # the gradients shrink with both the gain and the errors
+    if settings.optimizer is None and "optimizer__eps" not in settings.routed:
+        _, slope, gain = held  # the gradients shrink with both the gain and the errors
         for group in net.optimizer_.param_groups:
             group["eps"] = net.optimizer_.defaults["eps"] * float((gain / slope).min()) ** 2
 
 
-def _start(net: Net, trend: Trend) -> None:
-    head = net.head_
-    center, scale = (0.0, 1.0) if head.scale is None else (head.center, head.scale)
-    slope = trend.y_scale / scale
-    gain = slope * np.maximum(trend.error, _LEAST_ERROR)
-    rows = np.array([(trend.y_center - center) / scale, slope, gain], np.float32)
-    net.module_.register_buffer("trend", torch.from_numpy(rows).to(net.inputs_.device))
+@contextmanager
+def before_the_trend(net: Net) -> Iterator[None]:
+    """Show the module untrained. The trend is learnt from y, and so is no part of the start."""
+    if (trend := _trend_in(net)) is None:
+        yield
+        return
+    learnt = trend.clone()
+    trend[:2], trend[2] = 0, 1
+    try:
+        yield
+    finally:
+        trend.copy_(learnt)
+
+
+def _trend_in(net: Net) -> Tensor | None:
+    return getattr(net.module_, "trend", None) if net.settings_.module is None else None
 
 
 @torch.no_grad()
@@ -44,9 +61,9 @@ def _follow_drift(net: Net, train: Batches) -> None:
     module, head = net.module_, net.head_
     x, y = next(train.examples(_ROWS_TO_COMPARE, _ROWS_TO_COMPARE))
     y = y.reshape(len(y), -1)
-    y = torch.from_numpy(y if head.scale is None else (y - head.center) / head.scale)
     line = module.line(net.inputs_.tensors(x))
-    growth = (y.to(line) - line).square().mean(dim=0).sqrt() / module.trend[2]
+    target = torch.tensor(y if head.scale is None else (y - head.center) / head.scale).to(line)
+    growth = (target - line).square().mean(dim=0).sqrt() / module.trend[2]
     growth = torch.where(growth > _DRIFT, growth, 1)
     module.trend[2] *= growth
     module.layers[-1].weight /= growth[:, None]
