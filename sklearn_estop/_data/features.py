@@ -217,7 +217,7 @@ def _check_finite(X: Any, name: str, table: Table | None, allow_nan: bool) -> No
         if not bad.any():
             continue
         first = np.argwhere(bad)[0]
-        value, row, column = chunk[tuple(first)], span.start + first[0], first[1:2].sum()
+        value, row, column = chunk[tuple(first)], span.start + first[0], int(first[1:2].sum())
         if sparse.issparse(X):
             row, column = np.searchsorted(X.indptr, row, side="right") - 1, X.indices[row]
         where = f"column {table.columns[column].name if table else int(column)!r}, row {row}"

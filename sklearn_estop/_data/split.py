@@ -71,7 +71,7 @@ def random_split(
         sizes[must_train] = 0
     free = np.flatnonzero(sizes)
     held = np.zeros(len(sizes), dtype=bool)
-    share = min(1.0, fraction * n_rows / max(1, sizes.sum()))
+    share = min(1.0, fraction * n_rows / max(1, int(sizes.sum())))
     held[free] = _draw(unit_strata[free], sizes[free], share, generator)
     if not held.any() and len(free) > 1:  # each stratum had one unit, which may mix classes
         held[free[0]] = True

@@ -13,7 +13,7 @@ from .._preparation.column_kinds import Kind, is_word
 from .onnx_graph import Graph
 
 # The calendar repeats every 400 years.
-_MONTH_STARTS = (np.datetime64("0000-01") + np.arange(4801)).astype("M8[D]").astype(np.float64)
+_MONTH_STARTS = np.arange("0000-01", "0400-02", dtype="M8[M]").astype("M8[D]").astype(np.float64)
 _CLOCK = r"\d+:[0-5]\d(:[0-5]\d(\.\d+)?)?"
 
 

@@ -46,7 +46,8 @@ def fused_adam(decoupled: bool) -> Callable[..., None]:
 
 def copy_each(targets: list[Tensor], sources: list[Tensor]) -> None:
     if available() and targets:
-        return torch._foreach_copy_(targets, sources)
+        torch._foreach_copy_(targets, sources)
+        return
     for target, source in zip(targets, sources, strict=True):
         target.copy_(source)
 
@@ -54,7 +55,8 @@ def copy_each(targets: list[Tensor], sources: list[Tensor]) -> None:
 def lerp_each(targets: list[Tensor], ends: list[Tensor], share: float) -> None:
     if available() and targets:
         with below_autograd():
-            return torch._foreach_lerp_(targets, ends, share)
+            torch._foreach_lerp_(targets, ends, share)
+        return
     for target, end in zip(targets, ends, strict=True):
         target.lerp_(end.detach(), share)
 
@@ -143,7 +145,7 @@ def copy_on_write(tensor: Tensor) -> Tensor | None:
 
 
 def is_copy_on_write(value: Any) -> bool:
-    return has_copy_on_write() and is_ordinary(value) and torch._C._is_cow_tensor(value)  # type: ignore[attr-defined]
+    return has_copy_on_write() and is_ordinary(value) and torch._C._is_cow_tensor(value)
 
 
 def same_memory(first: Any, second: Any) -> bool:

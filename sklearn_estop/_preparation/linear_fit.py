@@ -93,7 +93,7 @@ def _good_ridge(
 def _ridge(X: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """Return each target's weights under its best penalty, and the leave-one-out residuals.
 
-    Unlike `RidgeCV`, torch can be kept to one thread here, and so gives every process the same bits.
+    Unlike `RidgeCV`, it can be kept to one thread, and so gives every process the same bits.
     """
     is_long = X.shape[0] >= X.shape[1]
     squares, vectors = torch.linalg.eigh(X.T @ X if is_long else X @ X.T)

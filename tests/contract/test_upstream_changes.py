@@ -11,7 +11,7 @@ X, Y = classes(200)
 SCRIPT = """
 import os, pickle, sys
 import numpy as np, sklearn.callback, sklearn.model_selection, sklearn.pipeline, skorch, torch
-import torch._dynamo
+import sklearn.linear_model, torch._dynamo
 torch.set_num_threads(1)
 
 def use_the_package(rtol):
