@@ -49,9 +49,9 @@ def linear_rows(shape):
     classifiers = {
         "ours": EarlyStoppingClassifier(linear, **ALL_ROWS),
         "SGDClassifier": SGDClassifier("log_loss", penalty=None, random_state=0),
-        "LogisticRegression": LogisticRegression(C=np.inf, max_iter=1000),
+        "LogisticRegression": LogisticRegression(alpha=0, max_iter=1000),
     }
-    newton = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12)
+    newton = LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-12)
     return (
         compare(
             regressors,

@@ -74,8 +74,8 @@ def boosting(classifies, seed, X):
 
 def linear(classifies):
     """Ridge or logistic regression in float64, with the penalty chosen by cross-validation."""
-    options = {"scoring": "neg_log_loss", "l1_ratios": (0,), "use_legacy_attributes": False}
-    logistic = LogisticRegressionCV(Cs=np.logspace(-3, 3, 7), cv=3, max_iter=300, **options)
+    alphas = np.logspace(-3, 3, 7)
+    logistic = LogisticRegressionCV(alphas=alphas, cv=3, max_iter=300, scoring="neg_log_loss")
     model = logistic if classifies else RidgeCV(np.logspace(-3, 4, 15))
     return make_pipeline(preparation()[0], model)
 

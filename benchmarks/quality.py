@@ -12,10 +12,17 @@ import tables
 from sklearn.exceptions import ConvergenceWarning
 from timing import seconds, show, threads
 
-from sklearn_estop import EarlyStoppingClassifier, EarlyStoppingRegressor
+from sklearn_estop import EarlyStoppingClassifier, EarlyStoppingCV, EarlyStoppingRegressor
 
-PEERS = ["mlp", "boosting", "skorch", "realmlp"]
-MOST_ROWS = {"realmlp": 3000}  # it takes minutes on the larger tables
+PEERS = {
+    "mlp": peers.sklearn_mlp,
+    "boosting": None,
+    "skorch": None,
+    "catboost": peers.CatBoost,
+    "tabm": peers.TabM,
+    "realmlp": peers.RealMLP,
+}
+MOST_ROWS = {"tabm": 1000, "realmlp": 3000}  # they take minutes on the larger tables
 
 
 def measure(model, table, X, X_test, y, y_test):
@@ -23,12 +30,13 @@ def measure(model, table, X, X_test, y, y_test):
     return peers.error(model, X_test, y_test, table.classifies), taken
 
 
-def compare(table, names, settings):
+def compare(table, names, settings, folds):
     kind = EarlyStoppingClassifier if table.classifies else EarlyStoppingRegressor
     ratios = defaultdict(list)
     for seed, *split in table.splits():
         X, X_test, y, y_test = split
-        built_in = measure(kind(random_state=seed, **settings), table, *split)
+        model = kind(random_state=seed, **settings)
+        built_in = measure(EarlyStoppingCV(model, folds) if folds else model, table, *split)
         for name in names:
             if len(y) > MOST_ROWS.get(name, len(y)):
                 continue
@@ -42,9 +50,7 @@ def compare(table, names, settings):
             elif name == "boosting":
                 peer = peers.boosting(table.classifies, seed, X)
             else:
-                peer = {"mlp": peers.sklearn_mlp, "realmlp": peers.RealMLP}[name](
-                    table.classifies, seed
-                )
+                peer = PEERS[name](table.classifies, seed)
             theirs = measure(peer, table, *given)
             ratios[f"{name} error"].append(ours[0] / theirs[0])
             ratios[f"{name} time"].append(ours[1] / theirs[1])
@@ -54,7 +60,8 @@ def compare(table, names, settings):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", choices=["report", "tuning"], default="report")
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS[:3])
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=[*PEERS][:3])
+    parser.add_argument("--folds", type=int, help="use EarlyStoppingCV, with so many")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--set", type=ast.literal_eval, default={}, help="{'patience': 20}, say")
     options = parser.parse_args(arguments)
@@ -63,8 +70,10 @@ def main(arguments=None):
         threads(options.threads),
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
     ):
-        compare(tables.TUNING[7], options.peers, options.set)  # a warm-up
-        rows = {table.name: compare(table, options.peers, options.set) for table in part}
+        compare(tables.TUNING[7], options.peers, options.set, options.folds)  # a warm-up
+        rows = {
+            table.name: compare(table, options.peers, options.set, options.folds) for table in part
+        }
     show(f"Quality, {options.part} tables", {name: row for name, row in rows.items() if row}, max)
 
 

@@ -208,7 +208,7 @@ def test_the_wrong_estimator_is_named():
     with pytest.raises(TypeError, match="got LogisticRegression"):
         StoppingDisplay.from_estimator(LogisticRegression().fit(X, y))
     with pytest.raises(TypeError, match="got GridSearchCV"):
-        StoppingDisplay.from_search(GridSearchCV(LogisticRegression(), {"C": [1]}).fit(X, y))
+        StoppingDisplay.from_search(GridSearchCV(LogisticRegression(), {"alpha": [1]}).fit(X, y))
 
 
 def test_missing_matplotlib_is_named(monkeypatch):

@@ -24,7 +24,7 @@ class Columnar:
         self._rows: Any = slice(0, len(arrays[0]))
         self.shape = len(arrays[0]), len(arrays)
 
-    def subset(self, rows: np.ndarray | slice) -> "Columnar":
+    def subset(self, rows: np.ndarray | slice) -> Columnar:
         """Choose rows by their numbers or by a slice without a step, and read none."""
         twin = copy.copy(self)
         if isinstance(self._rows, np.ndarray):

@@ -66,12 +66,12 @@ class DiskArray:
     def stored_rows(self) -> np.ndarray:
         return np.arange(len(self)) if self._rows is None else self._rows
 
-    def subset(self, rows: np.ndarray) -> "DiskArray":
+    def subset(self, rows: np.ndarray) -> DiskArray:
         twin: Any = self.reshape(len(rows), *self.shape[1:])
         twin._rows = rows if self._rows is None else self._rows[rows]
         return twin
 
-    def reshape(self, *shape: int) -> "DiskArray":
+    def reshape(self, *shape: int) -> DiskArray:
         twin = copy.copy(self)
         twin.shape, twin.ndim, twin._last = shape, len(shape), (-1, None)
         return twin

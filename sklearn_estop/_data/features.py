@@ -245,7 +245,7 @@ class View:
         part = take_rows(self.source, rows if self.rows is None else self.rows[rows])
         return part if self.transform is None else self.transform(part)
 
-    def loaded(self, rows: np.ndarray) -> "View":
+    def loaded(self, rows: np.ndarray) -> View:
         """Read these rows now, and go on transforming them only when they are asked for."""
         source = self.source[rows if self.rows is None else self.rows[rows]]
         return View(source, None, (len(rows), *self.shape[1:]), self.transform)

@@ -70,7 +70,7 @@ def factorized(series: Any) -> tuple[list[Any], np.ndarray] | None:
     try:
         if (found := _factorize(series)) is None:
             return None
-    except (TypeError, ValueError, NotImplementedError):  # cells that are lists, for one
+    except TypeError, ValueError, NotImplementedError:  # cells that are lists, for one
         return None
     distinct, places = found
     # An Arrow dictionary may have entries that no row uses, which must not become levels.

@@ -42,7 +42,7 @@ class Sample:
     def is_in_memory(self) -> bool:
         return not (isinstance(self.features, Lazy) or disk_arrays(self.features))
 
-    def subset(self, chosen: np.ndarray) -> "Sample":
+    def subset(self, chosen: np.ndarray) -> Sample:
         """Keep the rows at these positions, or under this mask."""
         if chosen.dtype == bool:
             chosen = np.flatnonzero(chosen).astype(np.int32)
@@ -53,10 +53,10 @@ class Sample:
             rows=chosen if self.rows is None else self.rows[chosen],
         )
 
-    def weighted_by(self, factor: np.ndarray) -> "Sample":
+    def weighted_by(self, factor: np.ndarray) -> Sample:
         return replace(self, weight=factor if self.weight is None else self.weight * factor)
 
-    def without_weightless_rows(self, name: str = "sample_weight") -> "Sample":
+    def without_weightless_rows(self, name: str = "sample_weight") -> Sample:
         if self.weight is None or self.weight.all():
             return self
         if not self.weight.any():
@@ -173,6 +173,6 @@ def _comparable(X: Any) -> Any:
             if is_frame(X)
             else read_array(np.array(X, dtype=object).reshape(len(X), -1))
         )
-    except (TypeError, ValueError, RuntimeError):  # cells that are themselves lists or dicts
+    except TypeError, ValueError, RuntimeError:  # cells that are themselves lists or dicts
         rows = nw.from_native(X).rows() if is_frame(X) else X
         return read_array(np.array([[repr(row)] for row in rows], dtype=object))

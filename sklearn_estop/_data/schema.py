@@ -25,7 +25,7 @@ class Layout:
     has_odd_names: bool
 
     @classmethod
-    def of(cls, X: Any, name: str) -> "Layout":
+    def of(cls, X: Any, name: str) -> Layout:
         names = column_names(X) if is_frame(X) else []
         if repeated := [column for column, count in Counter(names).items() if count > 1]:
             raise ValueError(

@@ -35,17 +35,15 @@ class SplitRecord:
         hashes: np.ndarray,
         train: Sample,
         valid: Sample | None,
-        earlier: "SplitRecord | None",
-    ) -> "SplitRecord":
+        earlier: SplitRecord | None,
+    ) -> SplitRecord:
         held = np.asarray([] if valid is None else valid.rows, dtype=np.intp)
         before = None if earlier is None else earlier.trained
         trained = trained_rows.remember(before, _own(hashes, train), train.y)
         return cls(len(sample.y), _checksum(sample.y), held, _short(hashes[held]), trained=trained)
 
     @classmethod
-    def of_chunk(
-        cls, sample: Sample, train: Sample, earlier: "SplitRecord | None"
-    ) -> "SplitRecord":
+    def of_chunk(cls, sample: Sample, train: Sample, earlier: SplitRecord | None) -> SplitRecord:
         """Record a call of `partial_fit`, which holds nothing out."""
         if earlier is None or earlier._starts(sample):
             return cls.of(sample, sample.hashes(), train, None, earlier)

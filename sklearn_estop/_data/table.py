@@ -69,7 +69,7 @@ class Table:
     def is_numeric(self) -> bool:
         return not any(column.levels is not None or column.is_date for column in self.columns)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Table":
+    def __getitem__(self, rows: np.ndarray | slice) -> Table:
         if isinstance(self.values, Columnar):
             return Table(self.values.subset(rows), self.columns)
         return Table(take_rows(self.values, rows), self.columns)

@@ -31,13 +31,13 @@ class TargetSpec:
     ignored: int = IGNORED
 
     @classmethod
-    def of_values(cls, y: Any, may_miss: bool) -> "TargetSpec":
+    def of_values(cls, y: Any, may_miss: bool) -> TargetSpec:
         shape = targets.read_values(y, "y", _NOT_VALUES, may_miss).shape[1:]
         given = targets.as_array(y, "y")
         return cls(shape, None, str(given.dtype), given.shape[1:] == (1,))
 
     @classmethod
-    def of_labels(cls, labels: np.ndarray, declared: np.ndarray | None) -> "TargetSpec":
+    def of_labels(cls, labels: np.ndarray, declared: np.ndarray | None) -> TargetSpec:
         if declared is not None and labels.ndim == 1:
             return cls((), declared, str(labels.dtype))
         classes = targets.find_classes(labels)
@@ -49,7 +49,7 @@ class TargetSpec:
     @classmethod
     def of_positions(
         cls, shape: tuple[int, ...], found: set[Any], ignored: int, n_outputs: int
-    ) -> "TargetSpec":
+    ) -> TargetSpec:
         """Labels that number the module's outputs do so as in torch, also where some are unused."""
         if not (labels := found - {IGNORED, PADDING, ignored}):
             raise ValueError(f"No position has a label: all of y is {ignored}.")

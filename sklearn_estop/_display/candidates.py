@@ -44,7 +44,7 @@ def joined(columns: Sequence[Sequence[str]], n_candidates: int) -> list[str]:
 
 
 def draw_candidates(
-    ax: "Axes", points: np.ndarray, columns: Sequence[Sequence[str]], best_index: int | None
+    ax: Axes, points: np.ndarray, columns: Sequence[Sequence[str]], best_index: int | None
 ) -> None:
     """Shapes show as many parameters as there are shapes for, and colours the others."""
     from matplotlib import colormaps

@@ -83,7 +83,7 @@ class StoppingDisplay:
         self.score_name = score_name
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> "StoppingDisplay":
+    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> StoppingDisplay:
         """Plot a fit, or the folds of an `EarlyStoppingCV`.
 
         A display of folds keeps one display for each, not yet drawn, as ``folds``.
@@ -136,7 +136,7 @@ class StoppingDisplay:
     @staticmethod
     def from_search(
         search: Any, *, score_name: str | None = None, ax: Any = None
-    ) -> "StoppingDisplay":
+    ) -> StoppingDisplay:
         """Plot each candidate's mean test score against the mean number of epochs that it ran.
 
         The display keeps these as ``scores`` and ``n_iter``, and the ``labels`` of the candidates.
@@ -230,7 +230,7 @@ class StoppingDisplay:
             if "valid_loss" not in self.history or name == self.stop_reason or came_near(*measure)
         }
 
-    def _draw_losses(self, ax: "Axes") -> None:
+    def _draw_losses(self, ax: Axes) -> None:
         names = {"train_loss": "training", "valid_loss": "validation"}
         curves = {
             label: self.history[name] for name, label in names.items() if name in self.history
@@ -244,12 +244,12 @@ class StoppingDisplay:
         ax.set_ylabel(self.loss_name, parse_math=False)
         ax.legend()
 
-    def _draw_scores(self, ax: "Axes") -> None:
+    def _draw_scores(self, ax: Axes) -> None:
         self._draw_curve(ax, self.history["valid_score"], color="C1")
         self._mark_stop(ax)
         ax.set_ylabel(f"Validation\n{self.score_name}", parse_math=False)
 
-    def _draw_measures(self, ax: "Axes") -> None:
+    def _draw_measures(self, ax: Axes) -> None:
         for index, (name, (values, tolerance)) in enumerate(self._telling_measures().items()):
             color = f"C{index + 2}"
             self._draw_curve(ax, values, color=color, label=f"{name} = {tolerance:g}")
@@ -258,7 +258,7 @@ class StoppingDisplay:
         ax.set_ylabel("Convergence measure")
         ax.legend(title="dashed: tolerance", fontsize="small", title_fontsize="small")
 
-    def _draw_curve(self, ax: "Axes", values: Sequence[float], **style: Any) -> None:
+    def _draw_curve(self, ax: Axes, values: Sequence[float], **style: Any) -> None:
         places = self.history[self._unit][-len(values) :]
         ax.plot(places, values, marker="." if len(values) < 15 else "", **style)
 
@@ -266,7 +266,7 @@ class StoppingDisplay:
     def _best(self) -> int:
         return self.best_iter if self.best_step is None else self.best_step
 
-    def _mark_stop(self, ax: "Axes") -> None:
+    def _mark_stop(self, ax: Axes) -> None:
         best = self._best
         ax.axvline(best, color="0.2", linestyle=":", label=f"returned: {self._unit} {best}")
         if self.patience_window is not None:
@@ -289,7 +289,7 @@ class _FoldsDisplay(StoppingDisplay):
     def _panels(self) -> list[Any]:
         return [self._draw_losses] + [self._draw_scores] * ("valid_score" in self.folds[0].history)
 
-    def _draw_losses(self, ax: "Axes") -> None:
+    def _draw_losses(self, ax: Axes) -> None:
         self._draw_folds(ax, "valid_loss")
         _scale_to_losses(ax)
         ax.plot([], [], "o", color="0.3", label=f"returned {self._unit}")
@@ -300,11 +300,11 @@ class _FoldsDisplay(StoppingDisplay):
         for text in legend.get_texts():
             text.set_parse_math(False)
 
-    def _draw_scores(self, ax: "Axes") -> None:
+    def _draw_scores(self, ax: Axes) -> None:
         self._draw_folds(ax, "valid_score")
         ax.set_ylabel(self.folds[0].score_name, parse_math=False)
 
-    def _draw_folds(self, ax: "Axes", column: str) -> None:
+    def _draw_folds(self, ax: Axes, column: str) -> None:
         for number, fold in enumerate(self.folds):
             places, values = fold.history[self._unit], fold.history[column]
             label = f"fold {number}: {fold.stop_reason}" * (len(self.folds) <= _MOST_FOLDS_NAMED)
@@ -337,7 +337,7 @@ class _SearchDisplay(StoppingDisplay):
     def _panels(self) -> list[Any]:
         return [self._draw_candidates]
 
-    def _draw_candidates(self, ax: "Axes") -> None:
+    def _draw_candidates(self, ax: Axes) -> None:
         draw_candidates(ax, np.c_[self.n_iter, self.scores], self._differences, self.best_index)
         ax.set_ylabel(f"Mean test {self.score_name}", parse_math=False)
         if self.best_index is not None and (chosen := self.labels[self.best_index]):
@@ -355,7 +355,7 @@ def _goes_by_step(report: Report) -> bool:
     return epochs != list(range(1, len(epochs) + 1)) and report.best_step is not None
 
 
-def _scale_to_losses(ax: "Axes") -> None:
+def _scale_to_losses(ax: Axes) -> None:
     losses = np.concatenate([line.get_ydata() for line in ax.lines if line.get_linestyle() == "-"])
     losses = losses[np.isfinite(losses)]
     if losses.size and 0 < 30 * losses.min() < losses.max():

@@ -217,6 +217,8 @@ class BaseEarlyStopping(BaseEstimator):
         sklearn_callbacks.set_callbacks(self, callbacks)
         return self
 
+    _set_callbacks = sklearn_callbacks.receive_callbacks
+
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's `locals()` as attributes, unchecked, as scikit-learn requires."""
         extra = arguments["params"]

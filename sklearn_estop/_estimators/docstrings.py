@@ -1,9 +1,6 @@
 """The part of the reference that the classifier and the regressor share."""
 
 import inspect
-from typing import TypeVar
-
-Estimator = TypeVar("Estimator", bound=type)
 
 _PARAMETERS = """\
 module : None, or torch.nn.Module class, factory or instance, default=None
@@ -136,7 +133,7 @@ feature_names_in_ : ndarray of str
     The column names, if X had them."""
 
 
-def with_shared_reference(estimator: Estimator) -> Estimator:
+def with_shared_reference[Estimator: type](estimator: Estimator) -> Estimator:
     template = inspect.cleandoc(estimator.__doc__ or "")
     estimator.__doc__ = template.format(parameters=_PARAMETERS, attributes=_ATTRIBUTES)
     return estimator

@@ -86,7 +86,7 @@ class Fit:
             "snapshot_path_": report.snapshot_path and Path(report.snapshot_path),
         }
 
-    def on(self, device: torch.device) -> "Fit":
+    def on(self, device: torch.device) -> Fit:
         if device == self.model.predictor.inputs.device:
             return self
         saved = replace(self.net.saved(), predictor=self.model.predictor).on(device)
@@ -109,7 +109,7 @@ class Fit:
         }
 
     @classmethod
-    def from_plain(cls, stored: dict[str, Any]) -> "Fit":
+    def from_plain(cls, stored: dict[str, Any]) -> Fit:
         saved, preprocessor = SavedNet.from_plain(stored["net"]), stored["preprocessor"]
         if isinstance(preprocessor, dict):
             preprocessor = TablePreparation()

@@ -39,7 +39,7 @@ class Recipe:
     history: list[dict]
 
     @classmethod
-    def of(cls, run: Run) -> "Recipe":
+    def of(cls, run: Run) -> Recipe:
         net = run.state.net
         # A callback may follow a schedule of so many steps.
         counts_steps = any(follows_batches(callback, True) for _, callback in net.callbacks_)

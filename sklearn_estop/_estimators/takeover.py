@@ -29,7 +29,7 @@ class Takeover:
             _CURRENT.reset(token)
 
     @staticmethod
-    def of(estimator: object) -> "Takeover | None":
+    def of(estimator: object) -> Takeover | None:
         current = _CURRENT.get()
         return current if current is not None and current.estimator is estimator else None
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from numbers import Number
-from typing import TypeVar
 
 from torch import Tensor, nn
 
@@ -20,10 +19,8 @@ _PLAIN = {
 }
 _LIBRARIES = "torch.nn.modules.", "transformers.", "peft."
 
-Layer = TypeVar("Layer", bound=type[nn.Module])
 
-
-def declare_plain(kind: Layer) -> Layer:
+def declare_plain[Layer: type[nn.Module]](kind: Layer) -> Layer:
     """For our own classes in the folders above this one."""
     _PLAIN.add(kind)
     return kind

@@ -31,7 +31,7 @@ def available() -> bool:
         changes_its_arguments(add), out_variant(add)
         with below_autograd():
             pass
-    except (AttributeError, ImportError):
+    except AttributeError, ImportError:
         return False
     return has_fused_kernels() and all(hasattr(torch, name) for name in _LIST_KERNELS)
 

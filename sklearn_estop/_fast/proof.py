@@ -187,7 +187,7 @@ def _look_up(owner: Any, name: str) -> Any:
         owner = vars(owner)  # torch imports some of its names on demand
     try:
         return owner[name] if type(owner) is dict else getattr(owner, name)
-    except (KeyError, AttributeError, ValueError):  # the last is an empty cell's
+    except KeyError, AttributeError, ValueError:  # the last is an empty cell's
         return _MISSING
 
 

@@ -28,7 +28,7 @@ from .summary import out_of_fold, warn_once_each
 from .training import Problem, Trained
 
 
-def _classifies(self: "EarlyStoppingCV") -> bool:
+def _classifies(self: EarlyStoppingCV) -> bool:
     return bool(is_classifier(self))
 
 

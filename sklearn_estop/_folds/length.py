@@ -16,7 +16,7 @@ class Curve(NamedTuple):
     weight: float
 
     @classmethod
-    def of(cls, run: Run) -> "Curve":
+    def of(cls, run: Run) -> Curve:
         checks, valid = run.state.checks, run.data.valid
         assert valid is not None
         return cls(

@@ -60,7 +60,7 @@ class Problem:
     groups: np.ndarray | None
 
     @classmethod
-    def read(cls, estimator: Any, X: Any, y: Any, weight: Any, groups: Any) -> "Problem":
+    def read(cls, estimator: Any, X: Any, y: Any, weight: Any, groups: Any) -> Problem:
         settings = read_settings(final_step(estimator), None, groups)
         if isinstance(estimator, Pipeline):  # X is for its first step, and may be anything
             settings = replace(settings, preprocessor=FunctionTransformer(), loading=Loading())

@@ -123,7 +123,7 @@ def _stacked(xs: Sequence[Any], name: Callable[[int | None], str]) -> Any:
             return torch.from_numpy(array)
         if array.ndim > 1:  # rows of a table
             return np.array(xs, dtype=object)
-    except (KeyError, RuntimeError, TypeError, ValueError):
+    except KeyError, RuntimeError, TypeError, ValueError:
         pass
     forms = [_form(x) for x in xs]
     usual = max(forms, key=forms.count)

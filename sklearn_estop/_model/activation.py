@@ -21,14 +21,14 @@ class Activation(StrEnum):
     BOUNDED = "bounded"
 
     @classmethod
-    def of_values(cls, output: Tensor) -> "Activation":
+    def of_values(cls, output: Tensor) -> Activation:
         if last_operation(output, _RESHAPING).startswith(_POSITIVE):
             return cls.POSITIVE
         last = last_operation(output, _RESHAPING + _ARITHMETIC)
         return cls.BOUNDED if last.startswith(_BOUNDING) else cls.LOGITS
 
     @classmethod
-    def of(cls, output: Tensor) -> "Activation":
+    def of(cls, output: Tensor) -> Activation:
         """Read it off the autograd graph, as small logits look like probabilities."""
         last = last_operation(output)
         if last.startswith("LogSigmoid"):

@@ -15,7 +15,7 @@ from .._fast.private_api import copy_on_write, is_ordinary, same_memory
 
 _LEAST_BYTES = 4096  # below this, a copy is quicker than keeping track
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-_LATEST: WeakValueDictionary[Any, "FrozenCopy"] = WeakValueDictionary()
+_LATEST: WeakValueDictionary[Any, FrozenCopy] = WeakValueDictionary()
 
 
 class FrozenCopy:

@@ -59,7 +59,7 @@ class Head:
             return output
         return output.reshape(-1, *shape if self.n_outputs == self.width else [self.n_outputs])
 
-    def suited_to(self, n_outputs: int, activation: Activation) -> "Head":
+    def suited_to(self, n_outputs: int, activation: Activation) -> Head:
         """Note what the module returns. If that is bounded, it cannot reach a standardised y."""
         center, scale = self.center, self.scale
         if self.may_drop_scale and center is not None and scale is not None:

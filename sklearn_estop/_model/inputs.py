@@ -100,7 +100,7 @@ class InputSpec:
             return nullcontext()
         return torch.autocast(self.device.type, getattr(torch, self.precision))
 
-    def limited_to(self, batch_size: int) -> "InputSpec":
+    def limited_to(self, batch_size: int) -> InputSpec:
         """Keep passes to the size of a batch, where that was small for lack of memory."""
         free = replace(self, most_rows=None)
         is_bound = batch_size < _SMALLEST_USUAL_BATCH or batch_size < free.batch_rows == 32

@@ -52,7 +52,7 @@ class Prepared:
             result[span] = reader[span]
         return result
 
-    def condensed(self, rows: Rows = slice(None)) -> "Prepared":
+    def condensed(self, rows: Rows = slice(None)) -> Prepared:
         """Condense these rows now, and go on expanding them only when they are asked for."""
         windows = [self.condense(window) for window in self._windows(rows)]
         parts = [np.concatenate(p) if len(p) > 1 else p[0] for p in zip(*windows, strict=True)]

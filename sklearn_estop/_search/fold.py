@@ -53,7 +53,7 @@ class Outcome:
     error: str | None = None
 
     @classmethod
-    def of(cls, final: Any, scores: Scores, fit_time: float) -> "Outcome":
+    def of(cls, final: Any, scores: Scores, fit_time: float) -> Outcome:
         if trains_folds(final):
             return cls(scores, fit_time, final.n_iter_.mean(), final.best_iter_.mean())
         if not isinstance(final, BaseEarlyStopping):

@@ -75,7 +75,7 @@ def _can_share(final: Any) -> bool:
     try:
         check_parameters(final)
         read_stop_settings(final)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False  # its own fit reports the error
     if final.refit or final.resume:  # the latter continue one another's runs instead
         return False

@@ -121,7 +121,7 @@ class Average:
         }
 
     @classmethod
-    def from_state_dict(cls, state: dict[str, Any], net: Net) -> "Average":
+    def from_state_dict(cls, state: dict[str, Any], net: Net) -> Average:
         average, weights = cls(state["steps"]), net.weights()
         for weight, mean in zip(weights, state["means"], strict=True):
             if mean is not None:

@@ -18,7 +18,7 @@ class CtrlC:
         self._previous: Any = None
         self._held: list[tuple[Any, ...]] | None = None
 
-    def __enter__(self) -> "CtrlC":
+    def __enter__(self) -> CtrlC:
         # Python delivers signals to the main thread alone.
         in_main = threading.current_thread() is threading.main_thread()
         if in_main and callable(signal.getsignal(signal.SIGINT)):

@@ -56,7 +56,7 @@ class NetSettings:
     def as_params(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "routed"} | self.routed
 
-    def changed_since(self, earlier: "NetSettings") -> set[str]:
+    def changed_since(self, earlier: NetSettings) -> set[str]:
         """Name the parts, such as "optimizer" or "lr", of which a parameter differs."""
         now, then = self.as_params(), earlier.as_params()
         differing = {name for name in now.keys() & then.keys() if not _same(now[name], then[name])}

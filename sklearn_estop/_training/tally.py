@@ -18,7 +18,7 @@ class Tally:
     def __len__(self) -> int:
         return len(self.sizes)
 
-    def extend(self, later: "Tally") -> None:
+    def extend(self, later: Tally) -> None:
         if not self:
             self.unit, self.lr = later.unit, later.lr
         self.totals += later.totals

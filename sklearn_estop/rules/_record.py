@@ -30,7 +30,7 @@ class StopReason(StrEnum):
     MAX_ITER = "max_iter"
 
     @classmethod
-    def named(cls, name: str) -> "StopReason":
+    def named(cls, name: str) -> StopReason:
         """Return the member of this name, or an unlisted one for a user's rule."""
         if name in list(cls):
             return cls(name)

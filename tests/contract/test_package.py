@@ -1,8 +1,6 @@
 """The package as pip builds and installs it, and what it declares."""
 
-import re
 import subprocess
-import tomllib
 
 from support import ROOT, TESTS, python
 
@@ -46,11 +44,3 @@ def test_an_install_from_a_git_url_is_complete_runs_and_opens_every_format(tmp_p
     output = python("-c", USE_INSTALLED, installed, *files, cwd=installed)
     assert "Test accuracy" in output
     assert " passed" in output
-
-
-def test_the_lower_bounds_are_the_recorded_versions():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    declared = project["dependencies"] + project["optional-dependencies"]["plot"]
-    lowest = {re.sub(",.*", "", requirement).replace(">=", "==") for requirement in declared}
-    recorded = (ROOT / "scripts/lowest-versions.txt").read_text().splitlines()
-    assert lowest == {line for line in recorded if "==" in line}

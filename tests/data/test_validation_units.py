@@ -59,7 +59,7 @@ def test_a_target_that_missed_its_transformer(y, transformer):
 @pytest.mark.parametrize("module", [None, linear])
 @may_not_learn
 def test_columns_that_missed_the_earlier_steps(raw, step, module):
-    pipeline = Pipeline([("step", step), ("net", quick(module))])
+    pipeline = Pipeline([("step", step), ("net", quick(module))], transform_input=None)
     with pytest.warns(UserWarning, match="X_val seems to be in other units.*transform_input"):
         pipeline.fit(raw[:400], Y[:400], net__X_val=raw[400:], net__y_val=Y[400:])
 

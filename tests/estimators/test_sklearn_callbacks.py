@@ -4,8 +4,9 @@ import pickle
 
 import numpy as np
 import pytest
+from sklearn import config_context
 from sklearn.base import clone
-from sklearn.callback import ProgressBar, ScoringMonitor
+from sklearn.callback import AutoPropagatedCallbackMixin, FitCallback, ProgressBar, ScoringMonitor
 from sklearn.datasets import make_classification
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
@@ -19,7 +20,7 @@ X, y = make_classification(200, flip_y=0.3, random_state=0)
 y = np.array(["no", "yes"])[y]
 
 
-class Recorder:
+class Recorder(FitCallback):
     """Notes every hook, and asks to stop after `stop_at` epochs."""
 
     def __init__(self, stop_at=None):
@@ -39,7 +40,7 @@ class Recorder:
         return context.task_name == "epoch" and context.task_id + 1 == self.stop_at
 
 
-class Propagated(Recorder):
+class Propagated(AutoPropagatedCallbackMixin, Recorder):
     max_propagation_depth = None
 
 
@@ -71,14 +72,34 @@ def test_teardown_follows_an_error(hook):
 
 def test_scoring_monitor_scores_the_weighted_training_rows_and_changes_nothing():
     weight = np.linspace(0.5, 2, len(y))
-    monitor = ScoringMonitor(scoring="neg_log_loss")
+    monitor = ScoringMonitor(scoring_train="neg_log_loss")
     clf = builtin_classifier().set_callbacks(monitor).fit(X, y, weight)
-    scores = [row["neg_log_loss"] for row in monitor.get_logs().data if row["task_name"] == "epoch"]
+    rows = monitor.get_logs().train_scores
+    scores = [row["neg_log_loss"] for row in rows if row["task_name"] == "epoch"]
     assert len(scores) == clf.n_iter_
     train = np.setdiff1d(np.arange(len(y)), clf.validation_indices_)
     expected = -log_loss(y[train], clf.predict_proba(X[train]), sample_weight=weight[train])
     assert scores[-1] == pytest.approx(expected)
     assert clf.loss_curve_ == builtin_classifier().fit(X, y, weight).loss_curve_
+
+
+@pytest.mark.parametrize("kind", [None, EarlyStoppingSearchCV])
+def test_under_routing_a_callback_gets_only_the_weights_that_it_asks_for(kind):
+    with config_context(enable_metadata_routing=True):
+        model = builtin_classifier().set_fit_request(sample_weight=True)
+        if kind:
+            model = kind(model.set_score_request(sample_weight=True), {"patience": [1]}, cv=2)
+        model.set_callbacks(recorder := Recorder()).fit(X, y, sample_weight=np.ones(len(y)))
+    assert recorder.events[-1] == "teardown"
+
+
+def test_under_routing_a_monitor_can_ask_for_the_held_out_rows():
+    with config_context(enable_metadata_routing=True):
+        monitor = ScoringMonitor(scoring_val="neg_log_loss")
+        monitor.set_on_fit_task_end_request(X_val=True, y_val=True)
+        clf = builtin_classifier().set_callbacks(monitor).fit(X, y)
+    last = monitor.get_logs().val_scores[-1]["neg_log_loss"]
+    assert last == pytest.approx(clf.best_validation_score_, rel=1e-5)
 
 
 def test_a_kept_estimator_is_the_fit_that_stopped_there():

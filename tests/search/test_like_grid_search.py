@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from sklearn.callback import ProgressBar, ScoringMonitor
+from sklearn.callback import FitCallback, ProgressBar, ScoringMonitor
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, make_scorer
@@ -29,7 +29,11 @@ def test_it_takes_the_arguments_of_grid_search():
 
 
 @parametrize_with_checks(
-    [EarlyStoppingSearchCV(LogisticRegression(), {"C": [0.1, 1.0]}, cv=2, error_score="raise")],
+    [
+        EarlyStoppingSearchCV(
+            LogisticRegression(), {"alpha": [10.0, 1.0]}, cv=2, error_score="raise"
+        )
+    ],
 )
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_checks(estimator, check):
@@ -141,7 +145,7 @@ def test_verbose_prints_a_line_for_each_candidate_and_split(capsys):
     assert len(rest) == 5
 
 
-class Listener:
+class Listener(FitCallback):
     def __init__(self):
         self.ended = []
 
@@ -177,8 +181,8 @@ def test_a_progress_bar_does_not_prevent_sharing(capsys, monkeypatch):
 
 
 def test_a_monitor_on_the_estimator_logs_every_candidates_fit():
-    monitor = ScoringMonitor(scoring="accuracy")
+    monitor = ScoringMonitor(scoring_train="accuracy")
     estimator = patient_classifier().set_callbacks(monitor)
     results = EarlyStoppingSearchCV(estimator, PATIENCE, cv=2, refit=False).fit(X, LABELS)
-    logged = len(monitor.get_logs().data)
+    logged = len(monitor.get_logs().train_scores)
     assert logged >= 2 * results.cv_results_["mean_n_iter"].sum()

@@ -48,7 +48,7 @@ def test_each_tolerance_finds_logistic_regression(name, solver, n_classes):
     settings = SOLVERS[solver] | {"lr": 1.0, name: TOLERANCES[name]}
     estimator = classifier(linear, **TO_THE_END, **settings).fit(X, y)
     assert estimator.stop_reason_ == name
-    expected = LogisticRegression(C=np.inf, tol=1e-10, max_iter=1000).fit(X, y).predict_proba(X)
+    expected = LogisticRegression(alpha=0, tol=1e-10, max_iter=1000).fit(X, y).predict_proba(X)
     np.testing.assert_allclose(estimator.predict_proba(X), expected, atol=1e-4)
 
 
@@ -67,7 +67,7 @@ def test_weight_decay_converges_to_penalised_logistic_regression():
     settings = SOLVERS["descent"] | {"grad_tol": 1e-6, "optimizer__param_groups": penalised}
     estimator = classifier(linear, **TO_THE_END, **settings).fit(X, y)
     assert estimator.stop_reason_ == "grad_tol"
-    peer = LogisticRegression(C=1 / (0.05 * len(X)), tol=1e-10).fit(X, y)
+    peer = LogisticRegression(alpha=0.05 * len(X), tol=1e-10).fit(X, y)
     np.testing.assert_allclose(estimator.predict_proba(X), peer.predict_proba(X), atol=1e-4)
 
 

@@ -57,7 +57,7 @@ def test_a_linear_module_finds_logistic_regression(n_rows, correlation, noise, s
     X, _, scores = table(n_rows, correlation, noise, spread)
     y, weight = np.digitize(scores, edges), np.linspace(1, 3, n_rows)
     fitted = EarlyStoppingClassifier(linear, **ALL_ROWS).fit(X, y, weight)
-    exact = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10)
+    exact = LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-10)
     least = log_loss(
         y, exact.fit(scale(X), y, weight).predict_proba(scale(X)), sample_weight=weight
     )

@@ -38,7 +38,7 @@ def _count_faults(net: Net, head: Head, example: Example) -> float:
             value, output = loss.of(net.module_, x, target, None, training=False)
         if main_output(output).requires_grad:  # some types fail only on the way back
             torch.autograd.grad(value, main_output(output), allow_unused=True)
-    except (AssertionError, IndexError, RuntimeError, TypeError, ValueError):
+    except AssertionError, IndexError, RuntimeError, TypeError, ValueError:
         return float("inf")
     return mismatches.count
 

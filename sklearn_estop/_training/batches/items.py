@@ -119,7 +119,7 @@ class ItemBatches(Dataset, IndexedBatches):
         for place in range(0 if y is None else len(y)):
             try:
                 self._read_y(y[place : place + 1])
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 return place
         return None
 

@@ -61,7 +61,7 @@ class Net(PredictingNet):
         n_features: int | None,
         n_rows: int | None,
         ready: dict[str, Any],
-    ) -> "Net":
+    ) -> Net:
         """Initialise a net. `ready` holds any module, criterion or callbacks that exist already."""
         params = settings.as_params()
         params |= copy_callbacks({k: v for k, v in params.items() if k.startswith("callbacks")})
@@ -103,7 +103,7 @@ class Net(PredictingNet):
         settings: NetSettings | None = None,
         device: torch.device | None = None,
         keep_moments: bool = True,
-    ) -> "Net":
+    ) -> Net:
         """Build a net on the objects in `saved`. Parts that `settings` change start afresh."""
         settings, old = settings or saved.settings, saved.predictor
         changed = settings.changed_since(saved.settings)
@@ -147,7 +147,7 @@ class Net(PredictingNet):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = Net.restore(SavedNet.from_plain(state)).__dict__
 
-    def fit(self, *args: Any, **kwargs: Any) -> "Net":
+    def fit(self, *args: Any, **kwargs: Any) -> Net:
         raise TypeError(
             "net_ cannot be trained directly, as the estimator prepares its inputs and targets. "
             "Call the estimator's fit with warm_start=True, or its partial_fit."
@@ -155,7 +155,7 @@ class Net(PredictingNet):
 
     partial_fit = fit
 
-    def initialize_callbacks(self) -> "Net":
+    def initialize_callbacks(self) -> Net:
         if (ready := self.ready_.pop("callbacks", None)) is not None:
             self.callbacks_ = ready
             return self
@@ -169,7 +169,7 @@ class Net(PredictingNet):
     def get_default_callbacks(self) -> list[Callback]:
         return []
 
-    def initialize_module(self) -> "Net":
+    def initialize_module(self) -> Net:
         if (ready := self.ready_.pop("module", None)) is not None:
             self.module_ = ready
             return self
@@ -184,7 +184,7 @@ class Net(PredictingNet):
             raise TypeError(f"module must build a torch.nn.Module; it returned {self.module_!r}.")
         return self
 
-    def initialize_criterion(self) -> "Net":
+    def initialize_criterion(self) -> Net:
         ready = self.ready_.pop("criterion", None)
         copies = self.ready_.pop("copies", {})
         self.criterion_ = self._new_criterion(copies) if ready is None else ready
@@ -215,7 +215,7 @@ class Net(PredictingNet):
             criterion.to(weights[0].dtype)
         return criterion
 
-    def initialize_optimizer(self, triggered_directly: None = None) -> "Net":
+    def initialize_optimizer(self, triggered_directly: None = None) -> Net:
         named = list(self.get_all_learnable_params())
         if not named:
             raise ValueError(f"The module {type(self.module_).__name__} has no weights to train.")

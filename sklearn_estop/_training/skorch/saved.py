@@ -38,7 +38,7 @@ class SavedNet:
     history: list[dict[str, Any]]
     attributes: dict[str, Any]
 
-    def copy(self) -> "SavedNet":
+    def copy(self) -> SavedNet:
         """Return a state that can be trained on without changing this one."""
         memo: dict[int, Any] = {}
         return replace(
@@ -49,7 +49,7 @@ class SavedNet:
             callbacks=copy_callbacks(self.callbacks),
         )
 
-    def on(self, device: torch.device) -> "SavedNet":
+    def on(self, device: torch.device) -> SavedNet:
         """Return a copy that predicts on this device."""
         moved = self.copy()
         inputs = replace(moved.predictor.inputs, device=device)
@@ -69,7 +69,7 @@ class SavedNet:
         }
 
     @classmethod
-    def from_plain(cls, stored: dict[str, Any]) -> "SavedNet":
+    def from_plain(cls, stored: dict[str, Any]) -> SavedNet:
         """The module returns to its GPU on a machine that has it."""
         state = upgraded("net", stored)
         inputs, head = InputSpec(**plain.from_plain(state.pop("inputs"))), state.pop("head")
