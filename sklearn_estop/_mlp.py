@@ -93,11 +93,11 @@ class MLP(nn.Module):
         X = X.flatten(1)
         if not hasattr(self, "trend"):
             return self.layers(X)
-        return torch.addcmul(self.line(X), self.trend[2], self.layers(X))
+        return self.line(X) + self.trend[2] * self.layers(X)
 
     def line(self, X: Tensor) -> Tensor:
         """The part of the output that comes straight from the last inputs, under a `trend`."""
-        return torch.addcmul(self.trend[0], self.trend[1], X[:, -self.trend.shape[1] :])
+        return self.trend[0] + self.trend[1] * X[:, -self.trend.shape[1] :]
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         """As torch's, and a new module takes on the `trend` of a fitted one."""
