@@ -8,11 +8,20 @@ from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
+import onnxruntime
+from one_row import onnx_inputs
 from sklearn.exceptions import ConvergenceWarning
 from tables import REPORT
 from timing import race, show
 
-from sklearn_estop import EarlyStoppingClassifier, StoppingDisplay, rules
+from sklearn_estop import (
+    EarlyStoppingClassifier,
+    EarlyStoppingCV,
+    EarlyStoppingRegressor,
+    StoppingDisplay,
+    rules,
+    to_onnx,
+)
 
 
 def features(X, y, folder):
@@ -20,7 +29,14 @@ def features(X, y, folder):
         model = EarlyStoppingClassifier(max_iter=5, random_state=0, **params)
         return model.fit(X, y, **(data or {}))
 
+    def fit_regressor(loss):
+        model = EarlyStoppingRegressor(criterion=loss, criterion__quantile=0.9, random_state=0)
+        return model.set_params(max_iter=5).fit(X.drop(columns="distance"), X["distance"])
+
     fitted, rows = fit(), np.arange(len(y))
+    folds = EarlyStoppingCV(fitted).fit(X, y)
+    to_onnx(fitted, X, path := f"{folder}/model.onnx")
+    session = onnxruntime.InferenceSession(path)
     curve = 1 / (1 + rows)
     return {
         "fit": fit,
@@ -31,9 +47,17 @@ def features(X, y, folder):
         "fit, refit": partial(fit, refit=True),
         "fit, snapshot_dir": partial(fit, snapshot_dir=folder),
         "fit, warm_start": lambda: copy.copy(fitted).set_params(warm_start=True).fit(X, y),
+        "fit, five folds": lambda: EarlyStoppingCV(fitted).fit(X, y),
+        "fit, five folds, then all rows": lambda: EarlyStoppingCV(fitted, ensemble=False).fit(X, y),
+        "fit, squared error": partial(fit_regressor, "squared_error"),
+        "fit, Poisson loss": partial(fit_regressor, "poisson"),
+        "fit, quantile loss": partial(fit_regressor, "quantile"),
         "partial_fit": lambda: copy.copy(fitted).partial_fit(X, y),
         "predict_proba": partial(fitted.predict_proba, X),
         "predict_proba, 1 row": partial(fitted.predict_proba, X[:1]),
+        "predict_proba, five folds": partial(folds.predict_proba, X),
+        "to_onnx": partial(to_onnx, fitted, X, path),
+        "ONNX Runtime": partial(session.run, None, onnx_inputs(session, X)),
         "pickle and load": lambda: pickle.loads(pickle.dumps(fitted)),
         "StoppingDisplay": lambda: plt.close(StoppingDisplay.from_estimator(fitted).figure_),
         "replay, an epoch for each row": partial(rules.replay, [rules.Patience(5)], curve),

@@ -31,16 +31,20 @@ def table(n_columns, n_rows):
     return X, X["x0"].fillna(0) + X["flag"] + X["of5"].cat.codes + rng.normal(size=n_rows)
 
 
+def onnx_inputs(session, X):
+    return {
+        given.name: X[[given.name]].to_numpy(object if "string" in given.type else float)
+        for given in session.get_inputs()
+    }
+
+
 def in_onnx_runtime(estimator, row):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     with tempfile.TemporaryDirectory() as folder:
         to_onnx(estimator, row, path := Path(folder, "model.onnx"))
         session = onnxruntime.InferenceSession(path, options)
-    feed = {
-        given.name: row[[given.name]].to_numpy(object if "string" in given.type else float)
-        for given in session.get_inputs()
-    }
+    feed = onnx_inputs(session, row)
     np.testing.assert_allclose(session.run(None, feed)[0], estimator.predict(row), atol=1e-4)
     return partial(session.run, None), feed
 

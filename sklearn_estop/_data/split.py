@@ -147,11 +147,17 @@ def splitter_split(
     if not last or not all(map(len, last[0])):
         raise ValueError(f"validation_split={splitter!r} left one side of the split empty.")
     train, valid = (np.arange(len(y))[side] for side in last[0])
+    fix = 'such as GroupShuffleSplit, or validation_split="random"'
+    refuse_overlap(train, valid, groups, f"validation_split={splitter!r}", fix)
+    return train, valid
+
+
+def refuse_overlap(
+    train: np.ndarray, valid: np.ndarray, groups: np.ndarray | None, splitter: str, fix: str
+) -> None:
     if np.isin(valid, train).any():
-        raise ValueError(f"validation_split={splitter!r} puts some rows on both sides.")
+        raise ValueError(f"{splitter} puts some rows on both sides.")
     if groups is not None and np.isin(groups[valid], groups[train]).any():
         raise ValueError(
-            f"validation_split={splitter!r} puts a group on both sides. Use a splitter that "
-            'reads groups, such as GroupShuffleSplit, or validation_split="random".'
+            f"{splitter} puts a group on both sides. Use a splitter that reads groups, {fix}."
         )
-    return train, valid

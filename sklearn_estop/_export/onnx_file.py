@@ -44,7 +44,7 @@ def to_onnx(estimator: Any, X: Any, path: str | PathLike[str]) -> None:
     """
     if missing := [name for name in ("onnx", "onnxscript") if find_spec(name) is None]:
         raise ImportError(
-            f"to_onnx needs {' and '.join(missing)}: pip install 'sklearn-estop[onnx]'."
+            f"to_onnx needs {' and '.join(missing)}: pip install {' '.join(missing)}."
         )
     from . import onnx_graph, onnx_table
 

@@ -12,7 +12,7 @@ from sklearn.model_selection import check_cv
 from .._data.copies import find_repeats
 from .._data.features import is_named_inputs
 from .._data.sample import Sample, strata_of
-from .._data.split import seeded
+from .._data.split import refuse_overlap, seeded
 from .._estimators.reading import Data
 from .._training.seeding import Purpose, Seeds
 from .._training.settings import Settings
@@ -119,13 +119,8 @@ def _usable(sample: Sample, train: Any, test: Any, groups: np.ndarray | None, nu
         train, test = (everyone[side] if len(side) else everyone[:0] for side in (train, test))
     except IndexError as error:
         raise ValueError(f"Fold {number} of cv names rows that X lacks: {error}.") from None
-    if np.isin(test, train).any():
-        raise ValueError(f"Fold {number} of cv has some rows on both sides.")
-    if groups is not None and np.isin(groups[test], groups[train]).any():
-        raise ValueError(
-            f"Fold {number} of cv has a group on both sides. Use a splitter that reads groups, "
-            "such as GroupKFold, or a number of folds."
-        )
+    fix = "such as GroupKFold, or a number of folds"
+    refuse_overlap(train, test, groups, f"Fold {number} of cv", fix)
     valid = test
     if sample.weight is not None:
         train, valid = (side[sample.weight[side] > 0] for side in (train, test))
