@@ -15,6 +15,7 @@ from .linear_fit import fit_classes, fit_values
 _FEWEST_ROWS, _MOST_ROWS, _MOST_TARGETS = 10, 20_000, 8
 _MOST_LEVELS = 100  # of one column
 _MOST_MULTIPLICATIONS = 2e9
+_LEAST_HEADROOM, _MOST_HEADROOM = 1.25, 8
 
 
 @dataclass
@@ -78,17 +79,23 @@ def find_trend(
     if (fit := (fit_values if y.dtype.kind == "f" else fit_classes)(design, y)) is None:
         return None
     slopes, marks, *by_level = np.split(fit.weights, np.cumsum(widths)[:-1], axis=1)
-    # Among few rows, the largest says little of how large an honest value may be.
-    headroom = min(4, 1.25 + 400 / len(y))
     return Trend(
         center=center,
-        reach=headroom * np.abs(deviations).max(axis=0),
+        reach=_reach(np.abs(deviations)),
         slopes=slopes / scale,
         if_missing=_spread(marks, marked, numbers.shape[1]),
         effects=[_spread(*parts) for parts in zip(by_level, levels, n_codes, strict=True)],
         intercepts=fit.intercepts,
         reading=fit.reading,
     )
+
+
+def _reach(distances: np.ndarray) -> np.ndarray:
+    """The fewer the rows and the longer a tail, the further past the rest an honest value may be."""
+    furthest, usual = np.quantile(distances, [1, 0.75], axis=0)
+    most = min(_MOST_HEADROOM, _LEAST_HEADROOM + (1000 / len(distances)) ** 2)
+    by_tail = np.divide(furthest, usual, out=np.full_like(usual, most), where=usual > 0)
+    return furthest * by_tail.clip(_LEAST_HEADROOM, most)
 
 
 def _commonest(codes: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from ..rules._record import Epoch, Stop, StopReason
 from .auto.first_look import look_at_module
 from .auto.named_start import start_at_the_constant
 from .auto.rare_classes import start_at_the_prior
-from .auto.trend_start import before_the_trend
+from .auto.trend_start import untrained
 from .average import show_training_rows
 from .batches import Batches
 from .cadence import choose_cadence
@@ -129,7 +129,7 @@ class Trainer:
             if self.store and self.store.resume(state, self._evaluator, self.callbacks):
                 self._descent = Descent(self.settings, state, train, self._loss, self._seeds)
             else:
-                with before_the_trend(state.net) if state.earlier is None else nullcontext():
+                with untrained(state.net) if state.earlier is None else nullcontext():
                     self._measure_start()
         show_rows = partial(show_training_rows, state.net, self._loss, train, self._seeds)
         parts = self._evaluator, self.valid, self.callbacks, show_rows, self._ctrl_c

@@ -120,8 +120,9 @@ def warn_if_unfinished(
         return  # with lr=0, the fit only measures
     elif report.best_iter == 0:
         advice = (
-            "If they were trained already, these rows may have nothing to add, or lr is too high. "
-            f"If not, the model is no better than a constant. {_ON_A_PLATEAU}"
+            "If they were trained already, or follow a linear trend, these rows may have nothing "
+            "to add, or lr is too high. If not, the model is no better than a constant. "
+            + _ON_A_PLATEAU
         )
         warn(f"{report.message} {advice}", ConvergenceWarning)
     elif report.reason in BUDGETS and not monitor.has_only_budgets:

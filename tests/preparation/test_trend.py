@@ -1,11 +1,13 @@
 """Where a linear model explains most of y, the built-in module builds on it."""
 
+import itertools
 import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.pipeline import make_pipeline
@@ -84,7 +86,22 @@ def test_a_sum_with_levels_and_gaps_comes_out_exactly(scale_target):
     fitted = regressor(scale_target=scale_target, patience=1, min_delta=1).fit(frame[:300], y[:300])
     np.testing.assert_allclose(fitted.predict(frame[300:]), y[300:], atol=1e-3)
     assert list(fitted.preprocessor_.get_feature_names_out()[-2:]) == ["trend0", "trend1"]
-    assert fitted.best_iter_ > 0  # the trend is no part of the starting weights
+    assert fitted.best_iter_ > 0
+
+
+def test_a_size_far_beyond_a_few_skewed_rows_stays_on_the_line():
+    sizes = np.random.default_rng(0).lognormal(0, 2, (100, 1))
+    far = 6 * sizes.max()
+    assert regressor().fit(sizes, 2 * sizes[:, 0]).predict([[far]]) == pytest.approx(2 * far, 1e-3)
+
+
+def test_starting_weights_that_win_by_luck_still_follow_the_line():
+    falling = itertools.count(0, -1)
+    lucky = regressor(scoring=lambda *_: next(falling))
+    with pytest.warns(ConvergenceWarning, match="starting weights"):
+        lucky.fit(X, SUM + NOISE)
+    assert lucky.best_iter_ == 0
+    assert lucky.score(X, SUM) > 0.6
 
 
 def test_the_layers_still_learn_what_the_line_misses():

@@ -38,13 +38,20 @@ def build_on_the_trend(net: Net, train: Batches, trend: Trend | None) -> None:
 
 
 @contextmanager
-def before_the_trend(net: Net) -> Iterator[None]:
-    """Show the module untrained. The trend is learnt from y, and so is no part of the start."""
+def untrained(net: Net) -> Iterator[None]:
+    """Show the starting weights. With all of the trend, few checks of a linear table would win.
+
+    A regressor keeps the line, under layers at their full size: on a few validation rows the start
+    can win by luck, and must not be useless then.
+    """
     if (trend := _trend_in(net)) is None:
         yield
         return
     learnt = trend.clone()
-    trend[:2], trend[2] = 0, 1
+    if net.head_.kind == "values":
+        trend[2] = trend[1]
+    else:
+        trend[:2] = 0
     try:
         yield
     finally:
