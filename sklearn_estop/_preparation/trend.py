@@ -91,7 +91,7 @@ def find_trend(
 
 
 def _reach(distances: np.ndarray) -> np.ndarray:
-    """The fewer the rows and the longer a tail, the further past the rest an honest value may be."""
+    """The fewer the rows and the longer a tail, the further out an honest value may lie."""
     furthest, usual = np.quantile(distances, [1, 0.75], axis=0)
     most = min(_MOST_HEADROOM, _LEAST_HEADROOM + (1000 / len(distances)) ** 2)
     by_tail = np.divide(furthest, usual, out=np.full_like(usual, most), where=usual > 0)
