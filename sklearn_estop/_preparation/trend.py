@@ -15,7 +15,6 @@ from .linear_fit import fit_classes, fit_values
 _FEWEST_ROWS, _MOST_ROWS, _MOST_TARGETS = 10, 20_000, 8
 _MOST_LEVELS = 100  # of one column
 _MOST_MULTIPLICATIONS = 2e9
-_LEAST_HEADROOM, _MOST_HEADROOM = 1.25, 8
 
 
 @dataclass
@@ -93,9 +92,8 @@ def find_trend(
 def _reach(distances: np.ndarray) -> np.ndarray:
     """The fewer the rows and the longer a tail, the further out an honest value may lie."""
     furthest, usual = np.quantile(distances, [1, 0.75], axis=0)
-    most = min(_MOST_HEADROOM, _LEAST_HEADROOM + (1000 / len(distances)) ** 2)
-    by_tail = np.divide(furthest, usual, out=np.full_like(usual, most), where=usual > 0)
-    return furthest * by_tail.clip(_LEAST_HEADROOM, most)
+    by_tail = np.divide(furthest, usual, out=np.full_like(usual, np.inf), where=usual > 0)
+    return furthest * np.minimum(by_tail.clip(4, 8), 1.25 + (1000 / len(distances)) ** 2)
 
 
 def _commonest(codes: np.ndarray) -> np.ndarray:

@@ -136,7 +136,7 @@ def test_a_failure_is_explained_and_leaves_the_file_as_it_was(tmp_path, monkeypa
     with pytest.raises(FileNotFoundError, match="no folder"):
         to_onnx(fitted, X, tmp_path / "absent" / "model.onnx")
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(ImportError, match=r"sklearn-estop\[onnx\]"):
+    with pytest.raises(ImportError, match=r"pip install onnxscript"):
         to_onnx(fitted, X, path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
 

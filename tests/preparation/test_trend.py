@@ -101,7 +101,7 @@ def test_starting_weights_that_win_by_luck_still_follow_the_line():
     with pytest.warns(ConvergenceWarning, match="starting weights"):
         lucky.fit(X, SUM + NOISE)
     assert lucky.best_iter_ == 0
-    assert lucky.score(X, SUM) > 0.6
+    assert lucky.score(X, SUM) > 0.4
 
 
 def test_the_layers_still_learn_what_the_line_misses():

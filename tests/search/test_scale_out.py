@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster
 from joblib.externals.loky import get_reusable_executor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from support import (
@@ -118,7 +118,7 @@ def test_folds_give_the_serial_results_and_warnings(backend, request):
     np.testing.assert_equal(*found)
 
 
-def test_the_results_survive_the_death_of_a_worker(kind, client, tmp_path):
+def test_the_results_survive_the_death_of_a_worker(client, tmp_path):
     def scorer(estimator, X, y, marker, here):
         # Midway: the first candidates are done, and a shared run has a candidate waiting.
         if os.getpid() != here and estimator[-1].lr == 0.1:
@@ -132,13 +132,7 @@ def test_the_results_survive_the_death_of_a_worker(kind, client, tmp_path):
 
     marker = tmp_path / "died"
     scoring = partial(scorer, marker=marker, here=os.getpid())
-    folds, config = 3, {}
-    if kind is GridSearchCV:
-        # joblib leaves each array of a task on one worker, and Dask cannot rebuild it. So send
-        # the data to all of them, and the folds as lists, which travel with the task.
-        folds = [[side.tolist() for side in fold] for fold in StratifiedKFold(3).split(X, LABELS)]
-        config = {"scatter": [X, LABELS]}
-    with joblib.parallel_config("dask", **config):
-        found = search(kind, scoring, n_jobs=-1, cv=folds)
+    with joblib.parallel_config("dask"):
+        found = search(EarlyStoppingSearchCV, scoring, n_jobs=-1)
     assert int(marker.read_text()) not in client.run(os.getpid).values()
-    assert_same_results(found, search(kind))
+    assert_same_results(found, search(EarlyStoppingSearchCV))

@@ -12,6 +12,7 @@ from ..batches import Batches
 from ..skorch.net import Net
 
 _ROWS_TO_COMPARE = 256
+_SHARE_AT_THE_START = 0.5
 _DRIFT = 10  # times the error that the layers were scaled for
 
 
@@ -41,8 +42,8 @@ def build_on_the_trend(net: Net, train: Batches, trend: Trend | None) -> None:
 def untrained(net: Net) -> Iterator[None]:
     """Show the starting weights. With all of the trend, few checks of a linear table would win.
 
-    A regressor keeps the line, under layers at their full size: on a few validation rows the start
-    can win by luck, and must not be useless then.
+    A regressor keeps a part of the line, under layers at their full size: on a few validation rows
+    the start can win by luck, and must not be useless then.
     """
     if (trend := _trend_in(net)) is None:
         yield
@@ -50,6 +51,7 @@ def untrained(net: Net) -> Iterator[None]:
     learnt = trend.clone()
     if net.head_.kind == "values":
         trend[2] = trend[1]
+        trend[1] *= _SHARE_AT_THE_START
     else:
         trend[:2] = 0
     try:
