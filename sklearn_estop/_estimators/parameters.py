@@ -305,6 +305,7 @@ def read_settings(
     if (preprocessor := estimator.preprocessor) == "auto":
         # A trend is judged by leaving single rows out, which flatters it where they come in groups.
         trend = net.takes_a_trend(is_classifier(estimator)) and groups is estimator.augment is None
+        trend |= hasattr(net.module, "trend")  # a fitted MLP reads it from its last inputs
         preprocessor = TablePreparation(trend=trend) if has_builtin_module(estimator) else None
     return Settings(
         net=net,

@@ -71,9 +71,8 @@ def suits_a_trend(criterion: Any, classifies: bool) -> bool:
     kind = kind_of(criterion)
     if issubclass(kind, NamedLoss):
         return kind.link is None
-    return issubclass(kind, nn.CrossEntropyLoss if classifies else DISTANCES) and not is_own(
-        criterion
-    )
+    suitable = nn.CrossEntropyLoss if classifies else DISTANCES
+    return issubclass(kind, suitable) and not is_own(criterion)
 
 
 def setting(criterion: Any, name: str) -> Any:

@@ -133,6 +133,13 @@ def test_a_warm_start_on_another_relation_is_not_held_to_the_old_line():
     assert model.fit(X, changed).score(X, changed) > 0.97
 
 
+@pytest.mark.filterwarnings("ignore:.*starting weights")
+def test_a_fitted_module_can_be_passed_to_another_fit():
+    fitted = regressor().fit(X, SUM + NOISE / 10)
+    assert has_trend(fitted)
+    assert regressor(module=fitted.module_).fit(X, SUM + NOISE / 10).score(X, SUM) > 0.999
+
+
 @pytest.mark.parametrize(
     "params",
     [

@@ -24,11 +24,11 @@ def count_weights(module: nn.Module) -> int:
 
 
 def tuned_optimizer(
-    module: nn.Module, groups: list[dict], options: dict[str, Any], n_rows: int | None
+    module: nn.Module, groups: list[dict], options: dict[str, Any], n_rows: int | None, share: float
 ) -> tuple[Any, list[dict], dict[str, Any]]:
     """Return AdamW, its parameter groups, and the user's options on top of the tuned ones.
 
-    `n_rows` is None where the data comes in chunks.
+    `n_rows` is None where the data comes in chunks. The built-in module takes `share` of its rate.
     """
     # Decay is safe only on weights and inputs of a known kind and scale.
     tuned: dict[str, Any] = {"betas": (0.7, 0.99), "weight_decay": 0.0}
@@ -41,7 +41,7 @@ def tuned_optimizer(
     if options["lr"] == "auto" and isinstance(module, MLP):
         width = len(next(module.parameters()))
         by_rows = _by_rows(n_rows) * _for_many_rows(n_rows)
-        options["lr"] = 0.007 * by_rows * math.sqrt(min(1.0, 128 / width))
+        options["lr"] = 0.007 * by_rows * math.sqrt(min(1.0, 128 / width)) * share
     elif options["lr"] == "auto":
         # This stands only where a callback sets the rate, and no trial is made.
         size = max(1.0, count_weights(module) / 20_000)

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from ..._mlp import MLP
 from ..._preparation.trend import Trend
 from ..batches import Batches
 from ..skorch.net import Net
@@ -19,21 +19,22 @@ _DRIFT = 10  # times the error that the layers were scaled for
 def build_on_the_trend(net: Net, train: Batches, trend: Trend | None) -> None:
     """Give a new module the trend, or suit one that has it to today's rows."""
     head, settings = net.head_, net.settings_
-    is_new, classifies = not head.n_outputs, head.kind != "values"
-    # The training rows may lack a class.
-    is_whole = trend is not None and len(trend.intercepts) == head.width
-    if trend is not None and is_new and is_whole and settings.takes_a_trend(classifies):
+    classifies = head.kind != "values"
+    if trend is None or not isinstance(net.module_, MLP):
+        return
+    has_every_class = len(trend.intercepts) == head.width
+    if hasattr(net.module_, "trend"):
+        if not classifies:
+            _follow_drift(net, train)
+    elif not head.n_outputs and has_every_class and settings.takes_a_trend(classifies):
         reading = trend.reading
         if head.scale is not None:
             reading = np.array([reading[0] - head.center, *reading[1:]]) / head.scale
         buffer = torch.tensor(reading, dtype=torch.float32, device=net.inputs_.device)
         net.module_.register_buffer("trend", buffer)
-    if classifies or (held := _trend_in(net)) is None:
-        return
-    if not is_new:
-        _follow_drift(net, train)
-    if settings.optimizer is None and "optimizer__eps" not in settings.routed:
-        _, slope, gain = held  # the gradients shrink with both the gain and the errors
+    has_our_eps = settings.optimizer is None and "optimizer__eps" not in settings.routed
+    if hasattr(net.module_, "trend") and has_our_eps and not classifies:
+        _, slope, gain = net.module_.trend  # the gradients shrink with both the gain and the errors
         for group in net.optimizer_.param_groups:
             group["eps"] = net.optimizer_.defaults["eps"] * float((gain / slope).min()) ** 2
 
@@ -45,9 +46,10 @@ def untrained(net: Net) -> Iterator[None]:
     A regressor keeps a part of the line, under layers at their full size: on a few validation rows
     the start can win by luck, and must not be useless then.
     """
-    if (trend := _trend_in(net)) is None:
+    if net.settings_.module is not None or not hasattr(net.module_, "trend"):
         yield
         return
+    trend = net.module_.trend
     learnt = trend.clone()
     if net.head_.kind == "values":
         trend[2] = trend[1]
@@ -58,10 +60,6 @@ def untrained(net: Net) -> Iterator[None]:
         yield
     finally:
         trend.copy_(learnt)
-
-
-def _trend_in(net: Net) -> Tensor | None:
-    return getattr(net.module_, "trend", None) if net.settings_.module is None else None
 
 
 @torch.no_grad()

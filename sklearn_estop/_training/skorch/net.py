@@ -222,11 +222,10 @@ class Net(PredictingNet):
         (groups,), options = self.get_params_for_optimizer("optimizer", named)
         kind = self.optimizer
         if kind is None:
-            tuned = partial(defaults.tuned_optimizer, self.module_, groups, n_rows=self.n_rows_)
-            is_open = options["lr"] == "auto" and isinstance(self.module_, MLP)
-            if is_open and isinstance(self.criterion_, Pinball):
-                options["lr"] = tuned(options)[2]["lr"] * self.criterion_.share_of_step
-            kind, groups, options = tuned(options)
+            share = self.criterion_.share_of_step if isinstance(self.criterion_, Pinball) else 1.0
+            kind, groups, options = defaults.tuned_optimizer(
+                self.module_, groups, options, self.n_rows_, share
+            )
         elif options["lr"] == "auto":
             del options["lr"]
         embeddings = [m for m in self.module_.modules() if getattr(m, "sparse", None) is True]
