@@ -127,6 +127,7 @@ class NumberEncoder:
         tame = np.clip((sample - self.center) / self.scale, -50, 50)
         self.scale *= np.maximum(1, 0.5 * np.nanstd(tame, axis=0))
 
+    @np.errstate(over="ignore")  # it is clipped
     def _squash(self, numbers: Array) -> Array:
         xp = library(numbers)
         exact = numbers - constant(self.center, numbers)

@@ -16,6 +16,7 @@ from .._threads import one_thread
 # Shares of the variance that a fit may leave. Beyond them, the network does as well alone.
 _MOST_ERROR, _MOST_ERROR_OF_CLASSES = 0.5, 0.3
 _LEAST_ERROR = 1e-6  # of y's spread: float32 shows no less
+_CLEARLY_LESS, _FLATTERING = 0.7, 0.85  # shares of a squared error
 _CONFIDENCE = 0.8  # the network can add to the logits, but would not learn to take from them
 
 
@@ -24,70 +25,82 @@ class LinearFit(NamedTuple):
 
     `reading` has three rows: the offset and the slope that turn the scores into values of y, or
     into logits less those of the classes' shares; and the size of what is then left to learn.
+    `left_out` has each row's scores under a fit without it, and `flatters` says that those are
+    clearly worse than its own.
     """
 
     weights: np.ndarray
     intercepts: np.ndarray
     reading: np.ndarray
+    left_out: np.ndarray
+    flatters: bool
 
 
 def fit_values(X: np.ndarray, y: np.ndarray) -> LinearFit | None:
-    X, y = _without_copies(X, y.reshape(len(y), -1))
+    X, y, places = _without_copies(X, y.reshape(len(y), -1))
     center, scale = standardisation(y, None)
-    if (found := _good_ridge(X, (y - center) / scale, _MOST_ERROR)) is None:
+    if (fit := _good_ridge(X, targets := (y - center) / scale, _MOST_ERROR)) is None:
         return None
-    weights, residuals = found
-    error = np.sqrt(np.square(residuals).mean(axis=0)).clip(_LEAST_ERROR)
-    return _centred(X, weights, [center, scale, scale * error])
+    error = np.sqrt(np.square(targets - fit.left_out).mean(axis=0)).clip(_LEAST_ERROR)
+    return fit._replace(
+        reading=np.array([center, scale, scale * error]), left_out=fit.left_out[places]
+    )
 
 
 def fit_classes(X: np.ndarray, y: np.ndarray) -> LinearFit | None:
     """Regress on each class's indicator, and learn from the left-out rows what a score means."""
-    X, indicators = _without_copies(X, y[:, None] == distinct_labels(y))
+    X, indicators, places = _without_copies(X, y[:, None] == distinct_labels(y))
     shares = indicators.mean(axis=0)
     targets = (indicators - shares) / indicators.std(axis=0)
-    if (found := _good_ridge(X, targets, _MOST_ERROR_OF_CLASSES)) is None:
+    if (fit := _good_ridge(X, targets, _MOST_ERROR_OF_CLASSES)) is None:
         return None
-    weights, residuals = found
     logistic = LogisticRegression(solver="newton-cholesky")
-    logistic.fit(targets - residuals, indicators.argmax(axis=1))
+    logistic.fit(fit.left_out, indicators.argmax(axis=1))
     mixture, offsets = logistic.coef_, logistic.intercept_
     if len(shares) == 2:
         mixture, offsets = np.r_[-mixture, mixture] / 2, np.r_[-offsets, offsets] / 2
     offsets = offsets - np.log(shares) + np.log(shares).mean()
     slopes = (targets @ mixture.T).std(axis=0)
-    reading = [_CONFIDENCE * offsets, _CONFIDENCE * slopes, np.ones(len(shares))]
-    return _centred(X, (mixture[:, :, None] * weights).sum(axis=1) / slopes[:, None], reading)
+    reading = np.array([_CONFIDENCE * offsets, _CONFIDENCE * slopes, np.ones(len(shares))])
+    mixture = mixture / slopes[:, None]
+    left_out = fit.left_out[places] @ mixture.T
+    return LinearFit(
+        mixture @ fit.weights, mixture @ fit.intercepts, reading, left_out, fit.flatters
+    )
 
 
-def _centred(X: np.ndarray, weights: np.ndarray, reading: list[np.ndarray]) -> LinearFit:
-    return LinearFit(weights, -(weights * X.mean(axis=0)).sum(axis=1), np.array(reading))
+def _without_copies(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A row is not left out while its copy stays in. Also return where each row has gone."""
+    seen: dict[bytes, int] = {}
+    originals = [seen.setdefault(X[at].tobytes() + y[at].tobytes(), at) for at in range(len(y))]
+    rows, places = np.unique(originals, return_inverse=True)
+    return X[rows], y[rows], places
 
 
-def _without_copies(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A row is not left out while its copy stays in."""
-    first = {(a.tobytes(), b.tobytes()): row for row, (a, b) in enumerate(zip(X, y, strict=True))}
-    rows = list(first.values())
-    return X[rows], y[rows]
-
-
-def _good_ridge(
-    design: np.ndarray, targets: np.ndarray, most_error: float
-) -> tuple[np.ndarray, np.ndarray] | None:
+def _good_ridge(design: np.ndarray, targets: np.ndarray, most_error: float) -> LinearFit | None:
+    """Fit centred targets. The `reading` is left for the caller."""
     if len(design) < 3:
         return None
-    X, y = torch.from_numpy(design - design.mean(axis=0)), torch.from_numpy(targets)
+    means = design.mean(axis=0)
+    X, y = torch.from_numpy(design - means), torch.from_numpy(targets)
     with one_thread():
         weights, residuals = _ridge(X, y)
-        if not (residuals.square().mean() < _MOST_ERROR and weights.any()):
+        if not ((error := residuals.square().mean()) < _MOST_ERROR and weights.any()):
             return None
-        # Again, with a larger penalty on the columns that mattered little. The network would have
-        # to undo their small, noisy weights.
+        # Again, with a larger penalty on the columns that mattered little, as the network would
+        # have to undo their noisy weights. This fit has seen all rows, so it must win clearly.
         sizes = weights.norm(dim=0) * X.std(dim=0)
         sizes /= sizes.max()
-        weights, residuals = _ridge(X * sizes, y)
-        is_good = residuals.square().mean() < most_error
-    return ((weights * sizes).numpy(), residuals.numpy()) if is_good else None
+        sparse, its_residuals = _ridge(X * sizes, y)
+        if (its_error := its_residuals.square().mean()) < _CLEARLY_LESS * error:
+            weights, residuals, error = sparse * sizes, its_residuals, its_error
+        flatters = bool((y - X @ weights.T).square().mean() < _FLATTERING * error)
+    if not error < most_error:
+        return None
+    intercepts = -(weights.numpy() * means).sum(axis=1)
+    return LinearFit(
+        weights.numpy(), intercepts, np.empty(0), targets - residuals.numpy(), flatters
+    )
 
 
 def _ridge(X: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

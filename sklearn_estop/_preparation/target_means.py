@@ -18,10 +18,16 @@ class CrossFit:
     """Keeps a training row's own target out of its encoding.
 
     `folds` has each row's fold. Each of `means` has a row for each fold, learnt from the others.
+    `trend` has each row's scores, likewise.
     """
 
     folds: np.ndarray
     means: list[np.ndarray]
+    trend: np.ndarray | None = None
+
+    def of_rows(self, rows: np.ndarray | slice) -> CrossFit:
+        trend = None if self.trend is None else self.trend[rows]
+        return CrossFit(self.folds[rows], self.means, trend)
 
 
 def draw_folds(n_rows: int) -> np.ndarray:

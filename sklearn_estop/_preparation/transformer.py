@@ -136,7 +136,7 @@ class TablePreparation(TransformerMixin, BaseEstimator):
             self.feature_names_in_ = np.array(layout.feature_names, dtype=object)
 
     def _fit(self, table: Any, y: Any, blocks: Iterable[Table] | None = None) -> CrossFit | None:
-        """Fit the encoders, and return what cross-fits the categories of these rows.
+        """Fit the encoders, and return what keeps these rows' own targets out of their outputs.
 
         If `table` is a sample of the rows, `blocks` yields them all.
         """
@@ -160,8 +160,11 @@ class TablePreparation(TransformerMixin, BaseEstimator):
         self.sparse_scale_ = None
         if self.trend and self.drop_constant and may_have_trend(y := np.asarray(y)):
             n_codes = [len(codes) + 2 for codes in self.categories_.codes.values()]
-            if trend := find_trend(numbers[:], self.categories_.read(table), n_codes, y):
-                self._trend = trend
+            if found := find_trend(numbers[:], self.categories_.read(table), n_codes, y):
+                self._trend, left_out = found
+                cross_fit = replace(
+                    cross_fit or CrossFit(np.zeros(len(y), np.int8), []), trend=left_out
+                )
         return cross_fit
 
     def _n_trends(self) -> int:
@@ -195,10 +198,12 @@ class TablePreparation(TransformerMixin, BaseEstimator):
 
     def _condense(self, source: Any, cross_fit: CrossFit | None, rows: Rows) -> Parts:
         table = source[rows]
-        cross_fit = cross_fit and replace(cross_fit, folds=cross_fit.folds[rows])
+        cross_fit = cross_fit and cross_fit.of_rows(rows)
         numbers, codes = self._numbers(table), self.categories_.read(table)
         categories, places = self.categories_.condense(codes, len(numbers), cross_fit)
-        parts = [*self.numbers_.condense(numbers), *categories, *self._trends(numbers, codes)]
+        left_out = cross_fit and cross_fit.trend
+        trends = self._trends(numbers, codes) if left_out is None else [left_out]
+        parts = [*self.numbers_.condense(numbers), *categories, *trends]
         return [side_by_side(parts, "float32"), places]
 
     def _trends(self, numbers: Array, codes: list[Array]) -> list[Array]:

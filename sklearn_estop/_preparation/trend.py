@@ -13,6 +13,7 @@ from .arrays import Array, constant, library, look_up, zeroed
 from .linear_fit import fit_classes, fit_values
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_TARGETS = 10, 20_000, 8
+_NARROW = 16  # columns and levels
 _MOST_LEVELS = 100  # of one column
 _MOST_MULTIPLICATIONS = 2e9
 
@@ -59,8 +60,11 @@ def may_have_trend(y: np.ndarray) -> bool:
 
 def find_trend(
     numbers: np.ndarray, codes: list[np.ndarray], n_codes: list[int], y: np.ndarray
-) -> Trend | None:
-    """Return None unless a linear model explains most of y, in rows that it was not fitted on."""
+) -> tuple[Trend, np.ndarray | None] | None:
+    """Return None unless a linear model explains most of y, in rows that it was not fitted on.
+
+    With the trend come the rows' left-out scores, where it fits them much better than new ones.
+    """
     missing = np.isnan(numbers)
     marked = np.flatnonzero(missing.any(axis=0))
     codes = [code.astype(int) % count for code, count in zip(codes, n_codes, strict=True)]
@@ -78,7 +82,7 @@ def find_trend(
     if (fit := (fit_values if y.dtype.kind == "f" else fit_classes)(design, y)) is None:
         return None
     slopes, marks, *by_level = np.split(fit.weights, np.cumsum(widths)[:-1], axis=1)
-    return Trend(
+    trend = Trend(
         center=center,
         reach=_reach(np.abs(deviations)),
         slopes=slopes / scale,
@@ -87,6 +91,8 @@ def find_trend(
         intercepts=fit.intercepts,
         reading=fit.reading,
     )
+    # Items and a warm start cannot use them, so a narrow table, which gains little, does without.
+    return trend, fit.left_out if fit.flatters and sum(widths) > _NARROW else None
 
 
 def _reach(distances: np.ndarray) -> np.ndarray:

@@ -104,6 +104,18 @@ def test_starting_weights_that_win_by_luck_still_follow_the_line():
     assert lucky.score(X, SUM) > 0.4
 
 
+def test_with_many_columns_the_training_rows_are_no_easier_than_new_ones():
+    rng = np.random.default_rng(0)
+    wide = rng.normal(size=(1300, 100))
+    y = wide.sum(axis=1) + rng.normal(size=len(wide))
+    preparation = TablePreparation(trend=True)
+    seen = preparation.fit_transform(wide[:300], y[:300])[:, -1]
+    new = preparation.transform(wide[300:])[:, -1]
+    center, scale = y[:300].mean(), y[:300].std()
+    error = root_mean_squared_error(y[:300], center + scale * seen)
+    assert error == pytest.approx(root_mean_squared_error(y[300:], center + scale * new), rel=0.15)
+
+
 def test_the_layers_still_learn_what_the_line_misses():
     bend = 0.01 * np.abs(X[:, 3])
     fitted = regressor().fit(X[:300], (SUM + bend)[:300])
