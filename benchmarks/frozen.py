@@ -78,7 +78,7 @@ def peak_of_fit(name, way):
     ).set_params(weight_averaging=way != "neither", random_state=0)
     with ExitStack() as context, threads(1):
         if way == "neither":
-            context.enter_context(patch.object(Snapshot, "_live_state", lambda _: ({}, set())))
+            context.enter_context(patch.object(snapshot, "live_state", lambda _: ({}, set())))
         elif way == "full copies":
             context.enter_context(copying_all())
         elif way == "snapshot_dir":
