@@ -16,6 +16,8 @@ settings.register_profile(
 settings.register_profile("thorough", settings.get_profile("quick"), max_examples=500)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
+# Set-ups for a mirror of the model hub often ask for years, which overflows in httpcore2.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "300"
 matplotlib.use("agg")
 # The tests run in several processes, which would otherwise fight over the cores.
 torch.set_num_threads(1)
