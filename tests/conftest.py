@@ -1,4 +1,5 @@
 import os
+import signal
 
 import matplotlib
 import pytest
@@ -27,6 +28,14 @@ def pytest_configure(config):
     # A library that was installed without bytecode is compiled as a test imports it.
     for warning in (":SyntaxWarning", "invalid escape sequence:DeprecationWarning"):
         config.addinivalue_line("filterwarnings", f"ignore:{warning}:.*site-packages")
+
+
+@pytest.fixture
+def default_ctrl_c():
+    """A process that was started in the background ignores SIGINT."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
 
 
 @pytest.fixture(autouse=True)

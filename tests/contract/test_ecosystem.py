@@ -33,6 +33,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from support import builtin_classifier, builtin_regressor
 
+from sklearn_estop import EarlyStoppingRegressor
+
 
 def draw(n_rows, seed):
     """Column 0 acts as a square, column 1 linearly and column 2 not at all."""
@@ -201,6 +203,22 @@ def test_permutation_importance_ranks_the_columns(fitted):
     frame = pd.DataFrame(X_NEW, columns=fitted.feature_names_in_)
     found = permutation_importance(fitted, frame, VALUES_NEW, random_state=0).importances_mean
     assert found[0] > found[1] > 0.2 > 0.02 > abs(found[2])
+
+
+def test_shap_names_the_columns_of_a_mixed_frame_and_finds_their_effects():
+    import shap  # slow to import
+
+    rng = np.random.default_rng(0)
+    towns = rng.choice(["Oslo", "Bergen"], 400)
+    frame = pd.DataFrame({"area": rng.normal(size=400), "town": towns, "noise": rng.random(400)})
+    effects = np.c_[frame["area"], 3 * (towns == "Oslo"), np.zeros(400)]
+    frame.loc[::7, "noise"] = np.nan
+    model = EarlyStoppingRegressor(random_state=0).fit(frame, effects.sum(1) + rng.random(400))
+    found = shap.KernelExplainer(model.predict, frame[:20], keep_index=True)(frame[20:25])
+    assert found.feature_names == ["area", "town", "noise"]
+    np.testing.assert_allclose(found.values, effects[20:25] - effects[:20].mean(0), atol=0.2)
+    totals = found.base_values + found.values.sum(1)
+    np.testing.assert_allclose(totals, model.predict(frame[20:25]), atol=1e-4)
 
 
 def test_partial_dependence_recovers_the_square(fitted):

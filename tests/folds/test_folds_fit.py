@@ -243,6 +243,7 @@ def test_a_warning_of_another_library_comes_once_too():
     ("action", "error"),
     [(fail, ZeroDivisionError), (lambda _: signal.raise_signal(signal.SIGINT), KeyboardInterrupt)],
 )
+@pytest.mark.usefixtures("default_ctrl_c")
 def test_a_fit_that_breaks_off_leaves_the_earlier_one(action, error):
     fitted, calls = folds().fit(X, y), []
     before = fitted.predict(X)

@@ -131,6 +131,7 @@ def test_a_warning_turned_into_an_error_fails_only_its_candidate():
 
 @pytest.mark.parametrize("where", ["callback", "scorer"])
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.usefixtures("default_ctrl_c")
 def test_ctrl_c_ends_the_search(where):
     presses = []
 
@@ -140,14 +141,8 @@ def test_ctrl_c_ends_the_search(where):
 
     estimator = budgeted(At(3, press)) if where == "callback" else budgeted()
     search = EarlyStoppingSearchCV(estimator, EPOCHS, scoring=press if where == "scorer" else None)
-    handler = signal.signal(
-        signal.SIGINT, signal.default_int_handler
-    )  # a test runner may ignore it
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            search.fit(X, LABELS)
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with pytest.raises(KeyboardInterrupt):
+        search.fit(X, LABELS)
     assert len(presses) == 1
     assert not hasattr(search, "cv_results_")
 

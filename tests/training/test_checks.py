@@ -136,17 +136,15 @@ def test_max_time_ends_a_fit_after_a_step_and_a_last_check():
 
 
 @pytest.mark.parametrize(("presses", "steps"), [(1, [3, 5]), (2, [3])])
+@pytest.mark.usefixtures("default_ctrl_c")
 def test_so_does_ctrl_c_and_a_second_ends_it_at_once(presses, steps):
     def press():
         for _ in range(presses):
             signal.raise_signal(signal.SIGINT)
 
-    previous, estimator = signal.signal(signal.SIGINT, signal.default_int_handler), regressor()
-    try:
-        with counting_steps(4, press), pytest.raises(KeyboardInterrupt):
-            estimator.fit(X, Y)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    estimator = regressor()
+    with counting_steps(4, press), pytest.raises(KeyboardInterrupt):
+        estimator.fit(X, Y)
     assert (estimator.stop_reason_, estimator.history_["step"]) == ("interrupted", steps)
 
 

@@ -20,15 +20,8 @@ from sklearn_estop._training.state import TrainState
 
 X, Y = values()
 NOISY = {"lr": 0.2, "max_iter": 20}
+pytestmark = pytest.mark.usefixtures("default_ctrl_c")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
-
-
-@pytest.fixture(autouse=True)
-def default_ctrl_c():
-    """A process that was started in the background ignores SIGINT."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
 
 
 def ctrl_c(net=None):
