@@ -52,7 +52,7 @@ def frozen_copy(live: Tensor, only_if_free: bool = False) -> FrozenCopy | None:
         return None
     bits = _INTEGERS[live.element_size()]  # as floats, 0 equals -0, and NaN nothing
     if latest and torch.equal(live.view(bits), latest.values.view(bits)):
-        if free is not None:  # some kernels, such as the LSTM's, read as if they would write
+        if free is not None:  # some code, such as pickling, reads as if it would write
             latest.values = free
         return latest
     latest = _LATEST[key] = FrozenCopy(live, live.clone() if free is None else free)

@@ -158,12 +158,20 @@ def test_a_forward_that_writes_to_a_frozen_weight_leaves_no_trace():
     assert layer.weight.unique().tolist() == [1]
 
 
-def test_snapshots_share_one_copy_where_a_kernel_sets_one_off():
-    layer, taken = nn.LSTM(32, 32).requires_grad_(False), []
+def test_snapshots_share_one_copy_where_a_read_sets_one_off():
+    layer, taken = frozen_layer(), []
     for _ in range(3):
         taken.append(Snapshot(layer))
-        layer(torch.ones(2, 3, 32))
-    assert len({address(each.state()["weight_hh_l0"]) for each in taken}) == 1
+        layer.weight.data_ptr()
+        assert not same_memory(layer.weight, taken[-1].state()["weight"])
+    assert len({address(each.state()["weight"]) for each in taken}) == 1
+
+
+def test_a_frozen_lstm_runs_without_a_copy():
+    layer = nn.LSTM(32, 32).requires_grad_(False)
+    taken = Snapshot(layer)
+    layer(torch.ones(2, 3, 32))
+    assert same_memory(layer.weight_hh_l0, taken.state()["weight_hh_l0"])
 
 
 def test_the_next_snapshot_gives_back_a_needless_copy():
