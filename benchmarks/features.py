@@ -36,7 +36,9 @@ def features(X, y, folder):
     fitted, rows = fit(), np.arange(len(y))
     folds = EarlyStoppingCV(fitted).fit(X, y)
     to_onnx(fitted, X, path := f"{folder}/model.onnx")
-    session = onnxruntime.InferenceSession(path)
+    new, used = (onnxruntime.InferenceSession(path) for _ in range(2))
+    feed = onnx_inputs(new, X)
+    used.run(None, feed)  # a session takes its memory in the first two calls
     curve = 1 / (1 + rows)
     return {
         "fit": fit,
@@ -57,7 +59,8 @@ def features(X, y, folder):
         "predict_proba, 1 row": partial(fitted.predict_proba, X[:1]),
         "predict_proba, five folds": partial(folds.predict_proba, X),
         "to_onnx": partial(to_onnx, fitted, X, path),
-        "ONNX Runtime": partial(session.run, None, onnx_inputs(session, X)),
+        "ONNX Runtime, second call": partial(new.run, None, feed),
+        "ONNX Runtime, third call": partial(used.run, None, feed),
         "pickle and load": lambda: pickle.loads(pickle.dumps(fitted)),
         "StoppingDisplay": lambda: plt.close(StoppingDisplay.from_estimator(fitted).figure_),
         "replay, an epoch for each row": partial(rules.replay, [rules.Patience(5)], curve),
