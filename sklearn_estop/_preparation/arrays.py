@@ -47,8 +47,8 @@ def columns_at(matrix: Array, positions: Any) -> Array:
 
 def look_up(table: np.ndarray, codes: Array) -> Array:
     """Negative codes count from the end."""
-    if isinstance(codes, Tensor):
-        return constant(table, codes)[codes]
+    if isinstance(codes, Tensor):  # plain indexing is exported as seven operators
+        return constant(table, codes).index_select(0, codes % len(table))
     return table.take(codes)
 
 

@@ -90,7 +90,7 @@ class NumberEncoder:
         return slice(first, first + (len(self.ramp_column) if len(self.kept) else 0))
 
     def make_ramps(self, copies: Tensor) -> Tensor:
-        """Turn the copies into ramps, in place. Torch is quicker than NumPy on parts of rows."""
+        """Turn each row into a ramp, in place. Torch is quicker than NumPy on a strided view."""
         start, slope, mean, height = (constant(part, copies) for part in self._ramp_arrays)
         return copies.sub_(start).mul_(slope).clamp_(0, 1).sub_(mean).mul_(height)
 
@@ -101,7 +101,7 @@ class NumberEncoder:
     @cached_property
     def _ramp_arrays(self) -> list[np.ndarray]:
         arrays = self.ramp_start, self.ramp_slope, self.ramp_mean, self.ramp_height
-        return [np.array(array, np.float32) for array in arrays]
+        return [np.array(array, np.float32).reshape(-1, 1) for array in arrays]
 
     def names(self, columns: Sequence[str]) -> list[str]:
         marks = [f"{columns[at]}_missing" for at in self.marked.tolist()]

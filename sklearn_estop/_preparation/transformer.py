@@ -21,7 +21,7 @@ from .._data.columnar import MOST_MATRIX_ROWS
 from .._data.features import chunk_rows, indexable, read_numbers, read_table, view
 from .._data.schema import Layout
 from .._data.table import Table, read_array
-from .arrays import Array, columns_at, library, side_by_side
+from .arrays import Array, constant, library, side_by_side
 from .column_kinds import Kind, is_word, kind_of
 from .encoders import CategoryEncoder, NumberEncoder, calendar_features, calendar_names
 from .prepared import Parts, Prepared, Rows
@@ -215,26 +215,34 @@ class TablePreparation(TransformerMixin, BaseEstimator):
             return np.zeros((len(outputs), 1), dtype=np.float32)
         outputs = outputs.repeat(repeats, axis=1) if max(repeats) > 1 else outputs.copy()
         if (copies := outputs[:, self.numbers_.ramp_span]).size:
-            self.numbers_.make_ramps(torch.from_numpy(copies))
+            self.numbers_.make_ramps(torch.from_numpy(copies.T))
         self.categories_.set_indicators(outputs, places, self._n_trends())
         return outputs
 
     def _of_tensors(self, numbers: Tensor, days: Tensor | None, codes: list[Tensor]) -> Tensor:
-        """Condense and expand at once, for an export. `codes` is as `categories_.read` gives it."""
+        """Condense and expand at once, for an export. `codes` is as `categories_.read` gives it.
+
+        The parts are transposed, as ONNX Runtime copies a row at once but a column cell by cell.
+        """
         parts, span, numbers = [], self.numbers_.ramp_span, _with_calendar(numbers, days)
+        n_rows = numbers.shape[0]
         if repeats := self.numbers_.repeats():
-            condensed = self.numbers_.condense(numbers)
+            condensed = side_by_side(self.numbers_.condense(numbers), "float32").T
             sources = np.arange(len(repeats)).repeat(repeats)
-            copy = partial(columns_at, side_by_side(condensed, "float32"))
-            ramps = [self.numbers_.make_ramps(copy(sources[span]))] if sources[span].size else []
-            parts = [copy(sources[: span.start]), *ramps, copy(sources[span.stop :])]
+            before, ramped, after = np.split(sources, [span.start, span.stop])
+            for positions in filter(len, (before, ramped, after)):
+                copies = condensed.index_select(0, constant(positions, condensed))
+                parts.append(self.numbers_.make_ramps(copies) if positions is ramped else copies)
         if codes:
-            places, width = torch.stack(self.categories_.places(codes), 1), self.categories_.width
-            indicators = numbers.new_zeros(numbers.shape[0], width + 1, dtype=torch.float32)
-            parts.append(indicators.scatter(1, places, 1.0)[:, :width])
-            parts += self.categories_.target_means(codes)
-        parts += self._trends(numbers, codes)
-        return side_by_side(parts or [numbers.new_zeros(numbers.shape[0], 1)], "float32")
+            places, width = torch.stack(self.categories_.places(codes)), self.categories_.width
+            indicators = numbers.new_zeros(width + 1, n_rows, dtype=torch.float32)
+            parts.append(indicators.scatter(0, places, 1.0)[:width])
+        means = self.categories_.target_means(codes) if codes else []
+        if scores := [*means, *self._trends(numbers, codes)]:
+            parts.append(side_by_side(scores, "float32").T)
+        if not parts:
+            return numbers.new_zeros(n_rows, 1, dtype=torch.float32)
+        return torch.cat(parts).T.contiguous()
 
     def _numbers(self, table: Table) -> np.ndarray:
         numbers = table.numbers(self.positions_[Kind.NUMBER], is_blank=self._blanks())

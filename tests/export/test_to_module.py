@@ -49,6 +49,14 @@ def embedding(*layers):
     return nn.Sequential(nn.Embedding(9, 3), *layers)
 
 
+class Viewing(nn.Linear):
+    def __init__(self, n_features):
+        super().__init__(n_features, 1)
+
+    def forward(self, X):
+        return super().forward(X.view(-1).view(X.shape))
+
+
 CASES = {
     "large offsets": (regressor(), ROUGH, Y + 1e9),
     "several targets": (regressor(), ROUGH, np.c_[Y, 1e3 * Y]),
@@ -63,6 +71,7 @@ CASES = {
     "a label for each position": (classifier(embedding(nn.Linear(3, 3))), IDS, IDS % 3),
     "nothing varies": (regressor(), np.ones((90, 2)), Y),
     "a pipeline": (make_pipeline(TablePreparation(), "passthrough", regressor()), ROUGH, Y),
+    "a view of prepared rows": (regressor(Viewing, preprocessor=TablePreparation()), ROUGH, Y),
     "a search": (GridSearchCV(regressor(), {"batch_size": [32]}, cv=2), ROUGH, Y),
     "folds": (EarlyStoppingCV(classifier(), cv=2), ROUGH, LABELS),
     "one model from folds": (EarlyStoppingCV(regressor(), cv=2, ensemble=False), ROUGH, Y),
